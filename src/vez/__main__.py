@@ -1,0 +1,3 @@
+from vez.cli import main
+
+main()
