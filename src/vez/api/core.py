@@ -1,0 +1,307 @@
+"""The parts of Kubernetes' own kinds that vez reads. Change such objects by patch: these models omit most fields."""
+
+import re
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import Raw, field
+
+from vez.api import quantity
+from vez.api.meta import Condition, LabelSelectorRequirement, ObjectMeta, is_true
+from vez.api.model import Model, Timestamp, from_dict
+from vez.api.quantity import ResourceList
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+class Taint(Model, kw_only=True, frozen=True):
+    key: str
+    value: str = ""
+    effect: str
+
+
+class Toleration(Model, kw_only=True, frozen=True):
+    key: str = ""
+    operator: str = ""
+    """Equal, which is also what an empty one means, or Exists."""
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+    def tolerates(self, taint: Taint) -> bool:
+        if (self.effect and self.effect != taint.effect) or (self.key and self.key != taint.key):
+            return False
+        if self.operator in ("", "Equal"):
+            return self.value == taint.value
+        return self.operator == "Exists" or _compares(taint.value, self.operator, self.value)
+
+
+class NodeSelectorRequirement(LabelSelectorRequirement, kw_only=True, frozen=True):
+    """A label requirement that may also compare integers, with Gt and Lt."""
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        if self.operator in ("Gt", "Lt"):
+            return len(self.values) == 1 and _compares(labels.get(self.key, ""), self.operator, self.values[0])
+        return super().matches(labels)
+
+
+def _compares(left: str, operator: str, right: str) -> bool:
+    if not (_INTEGER.fullmatch(left) and _INTEGER.fullmatch(right)):
+        return False
+    return int(left) > int(right) if operator == "Gt" else operator == "Lt" and int(left) < int(right)
+
+
+class NodeSelectorTerm(Model, kw_only=True, frozen=True):
+    match_expressions: tuple[NodeSelectorRequirement, ...] = ()
+    match_fields: tuple[NodeSelectorRequirement, ...] = ()
+
+    def matches(self, labels: Mapping[str, str], node_name: str) -> bool:
+        """Whether a node meets every requirement. As in Kubernetes, an empty term matches no node."""
+        return (
+            bool(self.match_expressions or self.match_fields)
+            and all(requirement.matches(labels) for requirement in self.match_expressions)
+            and all(requirement.matches({"metadata.name": node_name}) for requirement in self.match_fields)
+        )
+
+
+class NodeSelector(Model, kw_only=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+class NodeAffinity(Model, kw_only=True):
+    required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+
+
+class Affinity(Model, kw_only=True):
+    node_affinity: NodeAffinity | None = None
+
+
+class ResourceRequirements(Model, kw_only=True):
+    requests: ResourceList = {}
+    limits: ResourceList = {}
+
+
+class Container(Model, kw_only=True):
+    name: str = ""
+    resources: ResourceRequirements = field(default_factory=ResourceRequirements)
+    restart_policy: str = ""
+    """Always, on an init container, makes it a sidecar."""
+
+
+class SchedulingGate(Model, kw_only=True, frozen=True):
+    name: str
+
+
+class PodResourceClaim(Model, kw_only=True):
+    name: str = ""
+
+
+class PodSpec(Model, kw_only=True):
+    containers: list[Container] = []
+    init_containers: list[Container] = []
+    overhead: ResourceList = {}
+    resources: ResourceRequirements | None = None
+    resource_claims: list[PodResourceClaim] = []
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: list[Toleration] = []
+    scheduling_gates: list[SchedulingGate] = []
+    node_name: str = ""
+    priority_class_name: str = ""
+    priority: int | None = None
+    runtime_class_name: str = ""
+    restart_policy: str = ""
+    termination_grace_period_seconds: int | None = None
+
+    def required_terms(self) -> tuple[NodeSelectorTerm, ...]:
+        """The required node affinity: a node must match one of these terms, if there are any."""
+        node_affinity = self.affinity.node_affinity if self.affinity else None
+        required = node_affinity.required_during_scheduling_ignored_during_execution if node_affinity else None
+        return required.node_selector_terms if required else ()
+
+
+class PodTemplateSpec(Model, kw_only=True):
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: PodSpec = field(default_factory=PodSpec)
+
+
+_TEMPLATE_DECODER = msgspec.json.Decoder(PodTemplateSpec)
+
+
+def decode_template(template: Raw | bytes) -> PodTemplateSpec:
+    """The parts that vez reads of a pod template. Raises ValueError if they are malformed."""
+    try:
+        return _TEMPLATE_DECODER.decode(template)
+    except msgspec.ValidationError:
+        # A Workload's template is free-form, so the API server leaves its nulls in place.
+        return from_dict(msgspec.json.decode(template), PodTemplateSpec)
+
+
+def pod_requests(spec: PodSpec) -> dict[str, int]:
+    """What one pod takes from a node, in units. Raises ValueError if a quantity is malformed.
+
+    Containers and sidecars run together. Each other init container runs alone, beside the sidecars declared before
+    it. The pod needs the largest of these moments, or what it states for itself, plus its runtime's overhead.
+    """
+    running: dict[str, int] = {}
+    peak: dict[str, int] = {}
+    for container in spec.init_containers:
+        moment = running if container.restart_policy == "Always" else running.copy()
+        _add(moment, _requested(container.resources))
+        _raise_to(peak, moment)
+    for container in spec.containers:
+        _add(running, _requested(container.resources))
+    _raise_to(running, peak)
+    if spec.resources is not None:
+        for name, amount in _requested(spec.resources).items():
+            if name in ("cpu", "memory") or name.startswith("hugepages-"):
+                running[name] = quantity.to_nanos(amount)
+    _add(running, spec.overhead)
+    return {name: quantity.nanos_to_units(name, nanos) for name, nanos in running.items()}
+
+
+def _requested(resources: ResourceRequirements) -> ResourceList:
+    """A limit stands in for a request that is missing."""
+    return resources.limits | resources.requests
+
+
+def _add(total: dict[str, int], amounts: ResourceList) -> None:
+    for name, amount in amounts.items():
+        total[name] = total.get(name, 0) + quantity.to_nanos(amount)
+
+
+def _raise_to(total: dict[str, int], floor: dict[str, int]) -> None:
+    for name, nanos in floor.items():
+        total[name] = max(total.get(name, 0), nanos)
+
+
+class PodStatus(Model, kw_only=True):
+    phase: str = ""
+    conditions: list[Condition] = []
+    start_time: Timestamp | None = None
+
+
+class Pod(Model, kw_only=True):
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+    @property
+    def terminal(self) -> bool:
+        """Whether the pod has ended, and so holds nothing on its node."""
+        return self.status.phase in ("Succeeded", "Failed")
+
+
+class NodeSpec(Model, kw_only=True):
+    taints: list[Taint] = []
+    unschedulable: bool = False
+
+
+class NodeStatus(Model, kw_only=True):
+    allocatable: ResourceList = {}
+    conditions: list[Condition] = []
+
+
+class Node(Model, kw_only=True):
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+    @property
+    def ready(self) -> bool:
+        return is_true(self.status.conditions, "Ready")
+
+
+class Namespace(Model, kw_only=True):
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+
+
+class PriorityClass(Model, kw_only=True):
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    value: int = 0
+    global_default: bool = False
+
+
+class JobSpec(Model, kw_only=True):
+    template: Raw = Raw(b"{}")
+    """Whole, so that it can be copied; `decode_template` reads it."""
+    parallelism: int = 1
+    completions: int | None = None
+    completion_mode: str = "NonIndexed"
+    suspend: bool = False
+    active_deadline_seconds: int | None = None
+    backoff_limit: int | None = None
+    managed_by: str = ""
+
+
+class UncountedPods(Model, kw_only=True):
+    succeeded: list[str] = []
+    failed: list[str] = []
+
+
+class JobStatus(Model, kw_only=True):
+    conditions: list[Condition] = []
+    start_time: Timestamp | None = None
+    completion_time: Timestamp | None = None
+    active: int = 0
+    ready: int = 0
+    terminating: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    uncounted_terminated_pods: UncountedPods | None = None
+
+
+class Job(Model, kw_only=True):
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: JobSpec = field(default_factory=JobSpec)
+    status: JobStatus = field(default_factory=JobStatus)
+
+
+class ObjectReference(Model, kw_only=True):
+    api_version: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class Event(Model, kw_only=True):
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    involved_object: ObjectReference = field(default_factory=ObjectReference)
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    count: int = 0
+    last_timestamp: Timestamp | None = None
+
+
+class LeaseSpec(Model, kw_only=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    acquire_time: Timestamp | None = None
+    renew_time: Timestamp | None = None
+    lease_transitions: int = 0
+
+
+class Lease(Model, kw_only=True):
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: LeaseSpec = field(default_factory=LeaseSpec)
+
+
+class CustomResourceDefinitionStatus(Model, kw_only=True):
+    conditions: list[Condition] | None = None
+
+
+class CustomResourceDefinition(Model, kw_only=True):
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    status: CustomResourceDefinitionStatus = field(default_factory=CustomResourceDefinitionStatus)
+
+    @property
+    def established(self) -> bool:
+        return is_true(self.status.conditions or (), "Established")
+
+
+class AnyObject(Model, kw_only=True):
+    """An object of which only the metadata is read."""
+
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)

@@ -1,0 +1,102 @@
+"""The kinds that vez reads or writes: where the API server keeps each, and the model that holds it."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from vez.api import core, names, queues, workload
+from vez.api.model import Model
+
+M = TypeVar("M", bound=Model, covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Kind(Generic[M]):
+    name: str
+    group: str
+    version: str
+    plural: str
+    namespaced: bool
+    model: type[M]
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        """The URL path of one object, or of the collection in one namespace or in all."""
+        root = f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
+        scope = f"/namespaces/{namespace}" if namespace and self.namespaced else ""
+        return f"{root}{scope}/{self.plural}/{name}" if name else f"{root}{scope}/{self.plural}"
+
+
+def _kueue(model: type[M], plural: str, *, namespaced: bool = False) -> Kind[M]:
+    return Kind(model.__name__, names.GROUP, names.VERSION, plural, namespaced, model)
+
+
+CLUSTER_QUEUE = _kueue(queues.ClusterQueue, "clusterqueues")
+LOCAL_QUEUE = _kueue(queues.LocalQueue, "localqueues", namespaced=True)
+COHORT = _kueue(queues.Cohort, "cohorts")
+RESOURCE_FLAVOR = _kueue(queues.ResourceFlavor, "resourceflavors")
+TOPOLOGY = _kueue(queues.Topology, "topologies")
+WORKLOAD_PRIORITY_CLASS = _kueue(queues.WorkloadPriorityClass, "workloadpriorityclasses")
+ADMISSION_CHECK = _kueue(queues.AdmissionCheck, "admissionchecks")
+WORKLOAD = _kueue(workload.Workload, "workloads", namespaced=True)
+
+JOB = Kind("Job", "batch", "v1", "jobs", True, core.Job)
+POD = Kind("Pod", "", "v1", "pods", True, core.Pod)
+NODE = Kind("Node", "", "v1", "nodes", False, core.Node)
+NAMESPACE = Kind("Namespace", "", "v1", "namespaces", False, core.Namespace)
+EVENT = Kind("Event", "", "v1", "events", True, core.Event)
+SERVICE_ACCOUNT = Kind("ServiceAccount", "", "v1", "serviceaccounts", True, core.AnyObject)
+PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io", "v1", "priorityclasses", False, core.PriorityClass)
+LEASE = Kind("Lease", "coordination.k8s.io", "v1", "leases", True, core.Lease)
+CRD = Kind(
+    "CustomResourceDefinition",
+    "apiextensions.k8s.io",
+    "v1",
+    "customresourcedefinitions",
+    False,
+    core.CustomResourceDefinition,
+)
+MUTATING_WEBHOOKS = Kind(
+    "MutatingWebhookConfiguration",
+    "admissionregistration.k8s.io",
+    "v1",
+    "mutatingwebhookconfigurations",
+    False,
+    core.AnyObject,
+)
+VALIDATING_WEBHOOKS = Kind(
+    "ValidatingWebhookConfiguration",
+    "admissionregistration.k8s.io",
+    "v1",
+    "validatingwebhookconfigurations",
+    False,
+    core.AnyObject,
+)
+
+KUEUE_KINDS: tuple[Kind[Any], ...] = (
+    CLUSTER_QUEUE,
+    LOCAL_QUEUE,
+    COHORT,
+    RESOURCE_FLAVOR,
+    TOPOLOGY,
+    WORKLOAD_PRIORITY_CLASS,
+    ADMISSION_CHECK,
+    WORKLOAD,
+)
+_BUILT_IN: tuple[Kind[Any], ...] = (
+    JOB,
+    POD,
+    NODE,
+    NAMESPACE,
+    EVENT,
+    SERVICE_ACCOUNT,
+    PRIORITY_CLASS,
+    LEASE,
+    CRD,
+    MUTATING_WEBHOOKS,
+    VALIDATING_WEBHOOKS,
+)
+
+BY_NAME: dict[str, Kind[Any]] = {kind.name: kind for kind in (*KUEUE_KINDS, *_BUILT_IN)}
