@@ -1,0 +1,136 @@
+"""What the engine is told about a workload, and what it decides about it. All of these are plain, immutable values.
+
+Amounts are integers: thousandths for cpu, whole units for everything else. Times are seconds on the caller's clock.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from vez.api.core import NodeSelectorTerm, Toleration
+
+Amounts = tuple[tuple[str, int], ...]
+"""Resource and amount, sorted by resource."""
+
+FlavorResource = tuple[str, str]
+Usage = dict[FlavorResource, int]
+
+
+class Slice(Struct, frozen=True):
+    """Pods come in groups of `size`, and each group stays within one domain of `level`."""
+
+    level: str
+    size: int
+
+
+class TopologyRequest(Struct, frozen=True, cache_hash=True):
+    """How close together pods must be. With neither level, they go anywhere."""
+
+    required: str | None = None
+    preferred: str | None = None
+    slices: tuple[Slice, ...] = ()
+    """Outermost first."""
+    group: str | None = None
+    """Pod sets of one group (a leader and its workers) share a flavor and a domain."""
+
+
+class NodeConstraints(Struct, frozen=True, cache_hash=True):
+    """Which nodes a pod accepts."""
+
+    selector: tuple[tuple[str, str], ...] = ()
+    affinity: tuple[NodeSelectorTerm, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class PodSet(Struct, frozen=True, cache_hash=True):
+    name: str
+    count: int
+    requests: Amounts
+    """Of one pod."""
+    min_count: int | None = None
+    constraints: NodeConstraints = NodeConstraints()
+    topology: TopologyRequest | None = None
+    """None unless the user asked for topology. `TopologyRequest()` is an explicit "unconstrained"."""
+
+
+class WorkloadSpec(Struct, frozen=True):
+    key: str
+    """Unique and opaque. A workload that is made again under the same name needs a new key."""
+    namespace: str
+    queue: str
+    """The name of a LocalQueue in the namespace."""
+    pod_sets: tuple[PodSet, ...]
+    priority: int = 0
+    created: float = 0
+    active: bool = True
+
+
+class PodSetAdmission(Struct, frozen=True):
+    name: str
+    count: int
+    flavors: dict[str, str]
+    """By resource."""
+    usage: dict[str, int]
+    """By resource, for all pods together."""
+    levels: tuple[str, ...] = ()
+    """The node labels that the pods are pinned by. Empty where the flavor has no topology."""
+    domains: tuple[tuple[tuple[str, ...], int], ...] = ()
+    """The values of those labels and the pods that go there, in rank order."""
+
+
+class Admission(Struct, frozen=True):
+    cluster_queue: str
+    pod_sets: tuple[PodSetAdmission, ...]
+
+
+class Admit(Struct, frozen=True):
+    """The workload's quota and nodes are booked. If that cannot be recorded, undo it with `Engine.release`."""
+
+    key: str
+    admission: Admission
+    checks: tuple[str, ...] = ()
+    """The AdmissionChecks that must be Ready before it runs."""
+
+
+EvictionReason = Literal["Preempted", "ClusterQueueStopped", "LocalQueueStopped", "Deactivated"]
+PreemptionReason = Literal[
+    "InClusterQueue", "InCohortReclamation", "InCohortFairSharing", "InCohortReclaimWhileBorrowing"
+]
+
+
+class Preemption(Struct, frozen=True):
+    reason: PreemptionReason
+    preemptor: str
+    preemptor_path: str
+    """Its cohorts and ClusterQueue, such as /org/research/team-a."""
+    victim_path: str
+
+
+class Evict(Struct, frozen=True):
+    """The workload must stop. It keeps what it holds until `Engine.release`."""
+
+    key: str
+    reason: EvictionReason
+    preemption: Preemption | None = None
+
+
+Decision = Admit | Evict
+
+
+class QueueStatus(Struct, frozen=True):
+    """A ClusterQueue or LocalQueue as it stands."""
+
+    active: bool
+    reason: str
+    """Kueue's reason for the Active condition."""
+    message: str
+    pending: int
+    reserving: int
+    usage: Usage
+    """Every flavor and resource of the ClusterQueue in the order of its spec, then whatever else is still held."""
+    borrowed: Usage
+    weighted_share: int | None = None
+    """Of a ClusterQueue, under fair sharing."""
+    consumed: dict[str, float] | None = None
+    """A LocalQueue's decayed past usage under Admission Fair Sharing, in plain units (cores, not thousandths)."""
+    consumed_at: float = 0
