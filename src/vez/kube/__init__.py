@@ -1,0 +1,32 @@
+"""Read, write and watch Kubernetes objects.
+
+async with kube.connect() as client:
+    job = await client.get(kinds.JOB, "team-a", "train")
+    await client.merge_patch(kinds.JOB, "team-a", "train", {"spec": {"suspend": False}})
+    await kube.Watcher(client, kinds.POD, on_change=print, on_delete=print).run()
+"""
+
+from vez.kube.client import Body, Client, Reply, connect
+from vez.kube.credentials import Credentials
+from vez.kube.errors import AlreadyExists, ApiError, Conflict, Expired, NotFound, Refused, Unavailable, Uncertain
+from vez.kube.pacing import Backoff
+from vez.kube.watcher import Malformed, Watcher
+
+__all__ = [
+    "AlreadyExists",
+    "ApiError",
+    "Backoff",
+    "Body",
+    "Client",
+    "Conflict",
+    "Credentials",
+    "Expired",
+    "Malformed",
+    "NotFound",
+    "Refused",
+    "Reply",
+    "Unavailable",
+    "Uncertain",
+    "Watcher",
+    "connect",
+]

@@ -1,0 +1,61 @@
+"""Where the API server is, and what proves who we are.
+
+kubernetes_asyncio understands kubeconfigs, exec plugins and service accounts, but importing it would double the
+memory of an idle controller (40 MiB more). So it runs in a short-lived child process, `vez.kube.kubeconfig`.
+"""
+
+import asyncio
+import ssl
+import sys
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+from vez.errors import UserError
+
+
+class Tls(msgspec.Struct, frozen=True):
+    authority: str | None = None  # PEM. Without it, the system's authorities are trusted.
+    identity: str | None = None  # PEM: a client certificate and its key.
+    verify: bool = True
+    server_name: str | None = None
+
+    def context(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(cadata=self.authority)
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many clusters' authorities would fail it; kubectl takes them.
+        if not self.verify:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        if self.identity:
+            with tempfile.NamedTemporaryFile("w") as file:  # The ssl module takes a key only from a file.
+                file.write(self.identity)
+                file.flush()
+                context.load_cert_chain(file.name)
+        return context
+
+
+class Credentials(msgspec.Struct, frozen=True):
+    server: str
+    authorization: str | None = None  # The value of the HTTP header.
+    tls: Tls = Tls()
+    proxy: str | None = None
+    renew_in: float | None = None  # Seconds until they should be loaded again, for those that expire.
+
+    def __repr__(self) -> str:
+        return f"<Credentials for {self.server}>"
+
+
+async def load(kubeconfig: Path | str | None, context: str | None) -> Credentials:
+    """From `kubeconfig`, or else $KUBECONFIG, the pod's service account or ~/.kube/config, in that order."""
+    command = [sys.executable, "-P", "-m", "vez.kube.kubeconfig", str(kubeconfig or ""), context or ""]
+    child = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    try:
+        output, _ = await child.communicate()
+    finally:
+        if child.returncode is None:
+            child.kill()
+            await child.wait()
+    if child.returncode:
+        raise UserError(output.decode().strip() or f"reading the kubeconfig ended with status {child.returncode}")
+    return msgspec.json.decode(output, type=Credentials)

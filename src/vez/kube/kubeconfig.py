@@ -1,0 +1,73 @@
+"""The child process behind `credentials.load`: prints `Credentials` as JSON, or one line and exits with 1."""
+
+import asyncio
+import logging
+import os
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client import Configuration
+
+from vez.kube.credentials import Credentials, Tls
+
+# The kubelet replaces a pod's token with a fifth of its life left, which is two minutes at the very least and twelve
+# by default. A token that dies sooner is replaced when the API server first rejects it.
+_SERVICE_ACCOUNT_SECONDS = 300.0
+
+
+async def _from_files(paths: str, context: str | None) -> Credentials:
+    if not any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep)):
+        raise FileNotFoundError("there is no such file. Set KUBECONFIG, or start a local cluster with `vez sandbox up`")
+    found = Configuration()
+    found.host = ""
+    loader = await config.load_kube_config(paths, context, found)
+    expiry = getattr(loader, "exec_plugin_expiry", None)
+    return _credentials(found, renew_in=max(1.0, 0.8 * (expiry.timestamp() - time.time())) if expiry else None)
+
+
+def _from_service_account() -> Credentials:
+    found = Configuration()
+    config.load_incluster_config(found)
+    return _credentials(found, renew_in=_SERVICE_ACCOUNT_SECONDS)
+
+
+def _credentials(found: Configuration, renew_in: float | None) -> Credentials:
+    if not found.host or not found.host.startswith(("https://", "http://")):
+        raise ValueError(f"the cluster's server must be a URL, not {found.host!r}")
+    tls = Tls(
+        authority=_read(found.ssl_ca_cert),
+        identity=_read(found.cert_file, found.key_file),
+        verify=found.verify_ssl,
+        server_name=found.tls_server_name,
+    )
+    tls.context()  # A certificate that cannot be used is reported here, with the rest of the file's faults.
+    return Credentials(found.host, found.api_key.get("BearerToken", "").strip() or None, tls, found.proxy, renew_in)
+
+
+def _read(*paths: str | None) -> str | None:
+    return "\n".join(Path(path).read_text() for path in paths if path) or None
+
+
+def main(kubeconfig: str, context: str) -> None:
+    logging.disable()  # The library logs what it also raises.
+    paths = kubeconfig or os.environ.get("KUBECONFIG")
+    in_cluster = not paths and not context and "KUBERNETES_SERVICE_HOST" in os.environ
+    paths = paths or "~/.kube/config"
+    try:
+        credentials = _from_service_account() if in_cluster else asyncio.run(_from_files(paths, context or None))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:  # A malformed file can raise nearly anything inside the library.
+        source = "the pod's service account" if in_cluster else f"the kubeconfig {paths}"
+        misshapen = isinstance(error, AttributeError | KeyError | TypeError | AssertionError)
+        problem = "it does not have the form of a kubeconfig" if misshapen else " ".join(str(error).split())
+        print(f"cannot use {source}: {problem}")
+        sys.exit(1)
+    sys.stdout.buffer.write(msgspec.json.encode(credentials))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

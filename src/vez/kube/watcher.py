@@ -1,0 +1,223 @@
+"""Follow all objects of one kind: list them, then watch, and go on through whatever happens to the connection."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable
+from typing import Any, Generic, NoReturn, TypeVar
+
+import msgspec
+
+from vez.api.kinds import Kind
+from vez.api.model import Model
+from vez.kube import errors
+from vez.kube.client import Client, decoder, selectors
+from vez.kube.pacing import Backoff
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Model)
+E = TypeVar("E")
+
+Key = tuple[str, str]  # The namespace, empty for a cluster-scoped kind, and the name.
+
+_SLICE_SECONDS = 0.005  # The longest that a backlog of events keeps other tasks from running.
+_UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class Malformed(msgspec.Struct, frozen=True):
+    """An object that does not fit its model."""
+
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name} cannot be read: {self.problem}"
+
+
+class _Event(msgspec.Struct, Generic[E], gc=False):
+    type: str
+    object: E
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _AnyObject(msgspec.Struct):
+    metadata: _Metadata
+
+
+class Watcher(Generic[T]):
+    """Calls `on_change` for each object and each later version of it, and `on_delete` once when it is gone.
+
+    Versions may be skipped after a long break, but a deletion never is, and an object that was replaced by another of
+    the same name is deleted first. A version that does not fit the model goes to `on_malformed`, and the last good one
+    stays in `objects`. An exception from a callback is logged. None of these ends the watch.
+
+    To decode into another type, pass a kind with another model. It needs `metadata` with `namespace`, `name`, `uid`
+    and `resource_version`.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind[T],
+        *,
+        on_change: Callable[[T], object],
+        on_delete: Callable[[T], object],
+        on_malformed: Callable[[Malformed], object] = log.warning,
+        namespace: str | None = None,
+        labels: str = "",
+        fields: str = "",
+        silence: float = 60.0,
+    ) -> None:
+        self.objects: dict[Key, T] = {}  # The latest version of each, updated before the callback.
+        self.synced = asyncio.Event()  # Set once the callbacks have seen a whole, consistent list.
+        self.resource_version = ""  # How far the callbacks have seen. Empty while a list is needed.
+        self._client = client
+        self._kind = kind
+        self._on_change = on_change
+        self._on_delete = on_delete
+        self._on_malformed = on_malformed
+        self._namespace = namespace
+        self._labels = labels
+        self._fields = fields
+        self._silence = silence
+        model: Any = kind.model
+        self._decode_event = decoder(_Event[model]).decode
+        self._yield_at = 0.0
+
+    async def run(self) -> NoReturn:
+        """Runs until it is cancelled."""
+        backoff, complaint = Backoff(), ""
+        while True:
+            started = time.monotonic()
+            try:
+                if not self.resource_version:
+                    await self._list()
+                await self._watch()
+                complaint = ""
+            except errors.Expired:
+                self.resource_version = ""
+            except (errors.ApiError, *_UNDECODABLE) as error:
+                if str(error) != complaint:
+                    complaint = str(error)
+                    log.warning("cannot watch %s, and will keep trying: %s", self._kind.plural, complaint)
+                if isinstance(error, _UNDECODABLE) or "Too large resource version" in complaint:
+                    self.resource_version = ""  # The stream was garbled, or etcd was restored from a backup.
+            if time.monotonic() - started > min(10.0, self._silence / 4):
+                backoff.reset()
+            else:
+                await asyncio.sleep(backoff.next())
+
+    async def _list(self) -> None:
+        decode = decoder(self._kind.model).decode
+        missing = set(self.objects)
+        async for page in self._client.pages(self._kind, self._namespace, labels=self._labels, fields=self._fields):
+            for item in page.items or ():
+                try:
+                    obj = decode(bytes(item))  # A copy, or a Raw field of the object would keep the whole page alive.
+                except _UNDECODABLE as error:
+                    metadata = decoder(_AnyObject).decode(item).metadata
+                    self._malformed(metadata, error)
+                else:
+                    metadata = obj.metadata
+                    self._changed(obj)
+                missing.discard(_key(metadata))
+                if time.monotonic() > self._yield_at:
+                    await self._yield()
+        for key in missing:
+            self._call(self._on_delete, self.objects.pop(key))
+            if time.monotonic() > self._yield_at:
+                await self._yield()
+        self.resource_version = page.metadata.resource_version
+        self.synced.set()
+
+    async def _watch(self) -> None:
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self.resource_version,
+            # A healthy watch is ended by the server before its silence could be taken for a dead connection.
+            "timeoutSeconds": str(max(1, int(self._silence * random.uniform(0.5, 0.75)))),
+            **selectors(self._labels, self._fields),
+        }
+        async with self._client.transport.stream(self._kind.path(self._namespace), query, self._silence) as stream:
+            unfinished = b""
+            async for chunk in stream.iter_any():
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                for line in lines:
+                    self._handle(line)
+                    if time.monotonic() > self._yield_at:
+                        await self._yield()
+
+    def _handle(self, line: bytes) -> None:
+        try:
+            event = self._decode_event(line)
+        except _UNDECODABLE as error:
+            return self._handle_unusual(line, error)
+        if event.type in ("MODIFIED", "ADDED"):
+            self._changed(event.object)
+        elif event.type == "DELETED":
+            self.objects.pop(_key(event.object.metadata), None)
+            self._call(self._on_delete, event.object)
+        else:
+            return self._handle_unusual(line, None)
+        self.resource_version = event.object.metadata.resource_version
+        return None
+
+    def _handle_unusual(self, line: bytes, problem: Exception | None) -> None:
+        """An error, a bookmark, or an object that does not fit the model."""
+        event = decoder(_Event[msgspec.Raw]).decode(line)
+        if event.type == "ERROR":
+            raise errors.from_status(bytes(event.object))
+        metadata = decoder(_AnyObject).decode(event.object).metadata
+        if event.type == "DELETED":
+            if (last := self.objects.pop(_key(metadata), None)) is not None:
+                self._call(self._on_delete, last)
+        elif problem and event.type != "BOOKMARK":
+            self._malformed(metadata, problem)
+        self.resource_version = metadata.resource_version
+
+    def _changed(self, obj: Any) -> None:
+        metadata = obj.metadata
+        key = _key(metadata)
+        known = self._known(key, metadata.uid)
+        if known is None or known.metadata.resource_version != metadata.resource_version:
+            self.objects[key] = obj
+            self._call(self._on_change, obj)
+
+    def _malformed(self, metadata: _Metadata, problem: Exception) -> None:
+        self._known(_key(metadata), metadata.uid)
+        report = Malformed(self._kind.name, metadata.namespace, metadata.name, metadata.uid, str(problem))
+        self._call(self._on_malformed, report)
+
+    def _known(self, key: Key, uid: str) -> Any:
+        """The last version seen of this object. An earlier object of the same name is reported as deleted."""
+        known: Any = self.objects.get(key)
+        if known is not None and known.metadata.uid != uid:
+            self._call(self._on_delete, self.objects.pop(key))
+            return None
+        return known
+
+    def _call(self, callback: Callable[[Any], object], argument: object) -> None:
+        try:
+            callback(argument)
+        except Exception:
+            log.exception("failed to handle an event of %s", self._kind.plural)
+
+    async def _yield(self) -> None:
+        await asyncio.sleep(0)
+        self._yield_at = time.monotonic() + _SLICE_SECONDS
+
+
+def _key(metadata: Any) -> Key:
+    return metadata.namespace or "", metadata.name
