@@ -1,0 +1,223 @@
+"""A real control plane on loopback, in pieces that can be started and stopped one by one.
+
+with ControlPlane(folder, programs.ensure()) as plane:  # etcd and kube-apiserver
+    plane.start_controller()                            # vez
+    plane.start_cluster()                               # kube-controller-manager, kube-scheduler, the kubelet
+    async with plane.connect() as client:
+        await Fleet().register(client)
+"""
+
+import base64
+import contextlib
+import http.client
+import random
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import yaml
+
+from vez import kube
+from vez.kube.credentials import Tls
+from vez.sandbox import keys
+from vez.sandbox.processes import Processes
+
+DEFAULT_CONFIG = Path(__file__).with_name("config.yaml")
+
+# None of these needs real nodes. In particular, nothing marks a node as lost for want of a heartbeat.
+_KUBERNETES_CONTROLLERS = (
+    "clusterrole-aggregation,cronjob,daemonset,deployment,garbagecollector,job,namespace,podgc,replicaset,"
+    "resourcequota,serviceaccount,statefulset,ttl-after-finished"
+)
+_LOOPBACK = "127.0.0.1"
+
+
+class ControlPlane:
+    """Keeps `kubeconfig`, `logs/` and `state/` in its home. Leaving the `with` block ends all of its processes."""
+
+    def __init__(self, home: Path, programs: Path) -> None:
+        self.home = home.resolve()
+        self.programs = programs
+        self.kubeconfig = self.home / "kubeconfig"
+        self.processes = Processes(self.home)
+        self._port, self._etcd_port, self._peer_port = _free_ports(3)
+        self._state = self.home / "state"
+        self._token = secrets.token_urlsafe(32)
+        self._certificate, self._key = keys.loopback_certificate()
+        self.server = f"https://{_LOOPBACK}:{self._port}"
+        self.credentials = kube.Credentials(self.server, f"Bearer {self._token}", Tls(authority=self._certificate))
+
+    def __enter__(self) -> Self:
+        try:
+            self._write_secrets()
+            self._start_etcd()
+            self.start_api_server()
+        except BaseException:
+            self.processes.stop_all()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.processes.stop_all()
+
+    def connect(self) -> contextlib.AbstractAsyncContextManager[kube.Client]:
+        """A client with every right."""
+        return kube.connect(self.credentials)
+
+    def kubectl(self, *arguments: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
+        flags = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self._state}/kubectl"]
+        command = [self.programs / "kubectl", *flags, *arguments]
+        return subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
+
+    def start_api_server(self) -> None:
+        """Always on the same port and with the same data, so clients see a restart."""
+        certificate, key = self._state / "tls.crt", self._state / "tls.key"
+        self._start(
+            "kube-apiserver",
+            f"--bind-address={_LOOPBACK}",
+            f"--advertise-address={_LOOPBACK}",
+            f"--secure-port={self._port}",
+            f"--tls-cert-file={certificate}",
+            f"--tls-private-key-file={key}",
+            f"--etcd-servers=https://{_LOOPBACK}:{self._etcd_port}",
+            f"--etcd-cafile={certificate}",
+            f"--etcd-certfile={certificate}",
+            f"--etcd-keyfile={key}",
+            f"--token-auth-file={self._state}/tokens.csv",
+            "--anonymous-auth=false",
+            "--authorization-mode=RBAC",
+            f"--service-account-issuer={self.server}",
+            f"--service-account-key-file={self._state}/accounts.key",
+            f"--service-account-signing-key-file={self._state}/accounts.key",
+            "--service-cluster-ip-range=127.96.0.0/16",  # So even a webhook that names a Service stays on loopback.
+            "--endpoint-reconciler-type=none",
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        )
+        self.processes.wait_until("kube-apiserver", self._api_server_is_ready)
+
+    def stop_api_server(self) -> None:
+        self.processes.stop("kube-apiserver")
+
+    def restart_api_server(self) -> None:
+        self.stop_api_server()
+        self.start_api_server()
+
+    def start_cluster(self) -> None:
+        """Start what turns a Job into running pods.
+
+        The garbage collector looks for new kinds only every 30 s, so install CRDs (or start the controller) first.
+        """
+        flags = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
+        flags += ["--kube-api-qps=1000", "--kube-api-burst=2000"]
+        self._start("kube-controller-manager", *flags, f"--controllers={_KUBERNETES_CONTROLLERS}")
+        self._start("kube-scheduler", *flags)
+        self.processes.start("kubelet", [sys.executable, "-P", "-m", "vez.sandbox.kubelet", self.kubeconfig])
+        self._wait_for_line("kubelet", "kubelet ready")
+
+    def start_controller(
+        self,
+        config: Path = DEFAULT_CONFIG,
+        *,
+        name: str = "controller",
+        arguments: Sequence[str] = (),
+        kubeconfig: Path | None = None,
+        wait: bool = True,
+    ) -> int:
+        """Run `vez controller --local`, and return its PID. A second replica needs another `name`."""
+        command = [sys.executable, "-P", "-m", "vez", "controller", "--config", str(config), "--local", *arguments]
+        pid = self.processes.start(name, command, {"KUBECONFIG": str(kubeconfig or self.kubeconfig)})
+        if wait:
+            self._wait_for_line(name, "controller ready")
+        return pid
+
+    def stop_controller(self, how: signal.Signals = signal.SIGTERM, *, name: str = "controller") -> int:
+        """Return its exit status. SIGKILL plays a crash."""
+        return self.processes.stop(name, how)
+
+    def _start_etcd(self) -> None:
+        clients, peers = (f"https://{_LOOPBACK}:{port}" for port in (self._etcd_port, self._peer_port))
+        # Other users of this machine can reach loopback too, so both ports ask for our certificate.
+        tls = [f"cert-file={self._state}/tls.crt", f"key-file={self._state}/tls.key"]
+        tls += [f"trusted-ca-file={self._state}/tls.crt", "client-cert-auth"]
+        self._start(
+            "etcd",
+            f"--data-dir={self._state}/etcd",
+            f"--listen-client-urls={clients}",
+            f"--advertise-client-urls={clients}",
+            f"--listen-peer-urls={peers}",
+            f"--initial-advertise-peer-urls={peers}",
+            f"--initial-cluster=default={peers}",
+            *(f"--{side}{flag}" for side in ("", "peer-") for flag in tls),
+            "--heartbeat-interval=20",
+            "--election-timeout=100",  # Alone, it only waits this long to elect itself.
+            "--unsafe-no-fsync",
+        )
+        self.processes.wait_until("etcd", lambda: _listens(self._etcd_port))
+
+    def _start(self, program: str, *flags: str) -> None:
+        self.processes.start(program, [self.programs / program, *flags])
+
+    def _wait_for_line(self, name: str, line: str) -> None:
+        self.processes.wait_until(name, lambda: line in self.processes.log(name))
+
+    def _api_server_is_ready(self) -> bool:
+        connection = http.client.HTTPSConnection(
+            _LOOPBACK, self._port, timeout=5, context=self.credentials.tls.context()
+        )
+        try:
+            # The namespace `default` is made a moment after the server calls itself ready.
+            for path in ("/readyz", "/api/v1/namespaces/default"):
+                connection.request("GET", path, headers={"Authorization": f"Bearer {self._token}"})
+                response = connection.getresponse()
+                response.read()
+                if response.status != 200:
+                    return False
+        except (OSError, http.client.HTTPException):
+            return False
+        finally:
+            connection.close()
+        return True
+
+    def _write_secrets(self) -> None:
+        self._state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        authority = base64.b64encode(self._certificate.encode()).decode()
+        name = "vez-sandbox"
+        kubeconfig = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": name, "cluster": {"server": self.server, "certificate-authority-data": authority}}],
+            "users": [{"name": name, "user": {"token": self._token}}],
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+            "current-context": name,
+        }
+        files = {
+            self._state / "tls.crt": self._certificate,
+            self._state / "tls.key": self._key,
+            self._state / "accounts.key": keys.signing_key(),
+            self._state / "tokens.csv": f"{self._token},admin,admin,system:masters\n",
+            self.kubeconfig: yaml.safe_dump(kubeconfig),
+        }
+        for file, text in files.items():
+            file.touch(mode=0o600)
+            file.write_text(text)
+
+
+def _free_ports(count: int) -> list[int]:
+    """Below the range for outgoing connections, one of which could otherwise take a port while its server restarts."""
+    ports: set[int] = set()
+    while len(ports) < count:
+        port = random.SystemRandom().randrange(20000, 32000)
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind((_LOOPBACK, port))
+            ports.add(port)
+    return list(ports)
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_LOOPBACK, port)) == 0

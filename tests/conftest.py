@@ -1,0 +1,71 @@
+"""Real control planes for the tests. One takes seconds to start, so take the most widely shared fixture that will do.
+
+| Fixture | Shared by | Runs |
+|---|---|---|
+| `api_server`, with `client` and `namespace` | all tests | etcd and kube-apiserver. Start nothing on it, stop nothing |
+| `control_plane` | a module | the same, for the module to add to, stop and restart |
+| `sandbox` | a module | everything that `vez sandbox up` runs: 2 blocks of 2 racks of 2 nodes of 8 GPUs |
+"""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import pytest
+
+from vez import kube
+from vez.api import kinds
+from vez.sandbox import programs as sandbox_programs
+from vez.sandbox.control_plane import ControlPlane
+from vez.sandbox.fleet import Fleet
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if "programs" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.cluster)
+
+
+@pytest.fixture(scope="session")
+def programs() -> Path:
+    return sandbox_programs.ensure()
+
+
+@pytest.fixture(scope="session")
+def api_server(tmp_path_factory: pytest.TempPathFactory, programs: Path) -> Iterator[ControlPlane]:
+    with ControlPlane(tmp_path_factory.mktemp("api-server"), programs) as plane:
+        yield plane
+
+
+@pytest.fixture
+async def client(api_server: ControlPlane) -> AsyncIterator[kube.Client]:
+    """A client of `api_server`. A module that has its own control plane overrides this fixture."""
+    async with api_server.connect() as client:
+        yield client
+
+
+@pytest.fixture
+async def namespace(client: kube.Client) -> str:
+    name = f"test-{secrets.token_hex(4)}"
+    await client.create(kinds.NAMESPACE, None, {"metadata": {"name": name}})
+    return name
+
+
+@pytest.fixture(scope="module")
+def control_plane(tmp_path_factory: pytest.TempPathFactory, programs: Path) -> Iterator[ControlPlane]:
+    with ControlPlane(tmp_path_factory.mktemp("control-plane"), programs) as plane:
+        yield plane
+
+
+@pytest.fixture(scope="module")
+def sandbox(control_plane: ControlPlane) -> ControlPlane:
+    async def register() -> None:
+        async with control_plane.connect() as client:
+            await Fleet().register(client)
+
+    asyncio.run(register())
+    control_plane.start_controller()
+    control_plane.start_cluster()
+    return control_plane

@@ -1,0 +1,127 @@
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import pytest
+import yaml
+
+from tests.kube.support import Proxy
+from vez import kube
+from vez.api import kinds
+from vez.errors import UserError
+from vez.kube import credentials
+from vez.sandbox import keys
+from vez.sandbox.control_plane import ControlPlane
+
+
+def kubeconfig(folder: Path, cluster: dict[str, Any], user: dict[str, Any]) -> Path:
+    content = {
+        "clusters": [{"name": "c", "cluster": cluster}],
+        "users": [{"name": "u", "user": user}],
+        "contexts": [{"name": "here", "context": {"cluster": "c", "user": "u"}}],
+        "current-context": "here",
+    }
+    (folder / "kubeconfig").write_text(yaml.safe_dump(content))
+    return folder / "kubeconfig"
+
+
+def admin_token(plane: ControlPlane) -> str:
+    return plane.credentials.authorization.removeprefix("Bearer ")
+
+
+async def refusal(file: Path, context: str | None = None) -> str:
+    with pytest.raises(UserError) as caught:
+        async with kube.connect(file, context):
+            pass
+    assert "\n" not in str(caught.value)
+    return str(caught.value)
+
+
+def test_the_heavy_library_stays_out_of_our_process() -> None:
+    probe = "import sys, vez.kube; print('kubernetes_asyncio' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "False\n"
+
+
+async def test_a_bad_kubeconfig_is_one_line(tmp_path: Path) -> None:
+    file = tmp_path / "kubeconfig"
+    assert "there is no such file" in await refusal(file)
+    file.write_text("just words")
+    assert await refusal(file) == f"cannot use the kubeconfig {file}: it does not have the form of a kubeconfig"
+    file.write_text("clusters: [\n")
+    assert "line 2" in await refusal(file)
+    assert "name elsewhere" in await refusal(kubeconfig(tmp_path, {"server": "https://127.0.0.1"}, {}), "elsewhere")
+
+
+async def test_an_unreachable_server_is_one_line(tmp_path: Path) -> None:
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        server = f"https://127.0.0.1:{closed.getsockname()[1]}"
+        line = await refusal(kubeconfig(tmp_path, {"server": server}, {"token": "t"}))
+    assert line.startswith(f"cannot reach the API server at {server}: connection refused")
+
+
+async def test_a_client_certificate_outlives_the_process_that_read_it(tmp_path: Path) -> None:
+    certificate, key = keys.loopback_certificate()
+    (tmp_path / "crt").write_text(certificate)
+    (tmp_path / "key").write_text(key)
+    file = kubeconfig(tmp_path, {"server": "https://127.0.0.1"}, {"client-certificate": "crt", "client-key": "key"})
+    loaded = await credentials.load(file, None)
+    assert loaded.tls.identity == f"{certificate}\n{key}"
+    assert key not in repr(loaded)
+
+
+@pytest.mark.cluster
+async def test_the_environment_names_the_kubeconfig(api_server: ControlPlane, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("KUBECONFIG", str(api_server.kubeconfig))
+    async with kube.connect() as client:
+        assert (await client.get(kinds.NAMESPACE, None, "default")).metadata.name == "default"
+
+
+@pytest.mark.cluster
+async def test_distrust_on_either_side_is_one_line(api_server: ControlPlane, tmp_path: Path) -> None:
+    cluster = {"server": api_server.server}
+    assert "certificate is not trusted" in await refusal(kubeconfig(tmp_path, cluster, {"token": "wrong"}))
+    cluster["insecure-skip-tls-verify"] = True
+    assert "refused us: Unauthorized" in await refusal(kubeconfig(tmp_path, cluster, {"token": "wrong"}))
+
+
+@pytest.mark.cluster
+async def test_a_rejected_token_is_read_again(api_server: ControlPlane, proxy: Proxy, tmp_path: Path) -> None:
+    token = tmp_path / "token"
+    token.write_text("revoked")
+    file = kubeconfig(tmp_path, {"server": proxy.url}, {"tokenFile": "token"})
+
+    async def rotate(request):
+        token.write_text(admin_token(api_server) + "\n")
+        return await proxy.forward(request)
+
+    proxy.faults.append(rotate)
+    async with kube.connect(file):
+        sent = [request.headers["Authorization"] for request in proxy.requests]
+    assert sent == ["Bearer revoked", api_server.credentials.authorization]
+
+
+@pytest.mark.cluster
+async def test_an_exec_plugin_is_run_again_when_its_token_expires(
+    api_server: ControlPlane, proxy: Proxy, tmp_path: Path
+) -> None:
+    version = "client.authentication.k8s.io/v1"
+    issued = tmp_path / "issued"
+
+    def issue(token: str) -> None:
+        status = {"token": token, "expirationTimestamp": "2020-01-01T00:00:00Z"}
+        issued.write_text(json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status}))
+
+    issue(admin_token(api_server))
+    plugin = {"apiVersion": version, "command": "cat", "args": [str(issued)]}
+    async with kube.connect(kubeconfig(tmp_path, {"server": proxy.url}, {"exec": plugin})) as client:
+        issue("the-next-one")
+        with pytest.raises(kube.Refused, match="Unauthorized"):
+            async with asyncio.timeout(60):
+                while await client.get(kinds.NAMESPACE, None, "default"):
+                    await asyncio.sleep(0.1)
+    assert proxy.requests[-1].headers["Authorization"] == "Bearer the-next-one"
