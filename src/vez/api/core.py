@@ -1,5 +1,7 @@
 """The parts of Kubernetes' own kinds that vez reads. Change such objects by patch: these models omit most fields."""
 
+# ruff: noqa: RUF012 (msgspec gives each instance its own empty list or dict)
+
 import re
 from collections.abc import Mapping
 
@@ -8,19 +10,19 @@ from msgspec import Raw, field
 
 from vez.api import quantity
 from vez.api.meta import Condition, LabelSelectorRequirement, ObjectMeta, is_true
-from vez.api.model import Model, Timestamp, from_dict
+from vez.api.model import Model, Timestamp, Value, from_dict
 from vez.api.quantity import ResourceList
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
-class Taint(Model, kw_only=True, frozen=True):
+class Taint(Value, kw_only=True, frozen=True):
     key: str
     value: str = ""
     effect: str
 
 
-class Toleration(Model, kw_only=True, frozen=True):
+class Toleration(Value, kw_only=True, frozen=True):
     key: str = ""
     operator: str = ""
     """Equal, which is also what an empty one means, or Exists."""
@@ -51,7 +53,7 @@ def _compares(left: str, operator: str, right: str) -> bool:
     return int(left) > int(right) if operator == "Gt" else operator == "Lt" and int(left) < int(right)
 
 
-class NodeSelectorTerm(Model, kw_only=True, frozen=True):
+class NodeSelectorTerm(Value, kw_only=True, frozen=True):
     match_expressions: tuple[NodeSelectorRequirement, ...] = ()
     match_fields: tuple[NodeSelectorRequirement, ...] = ()
 
@@ -88,7 +90,7 @@ class Container(Model, kw_only=True):
     """Always, on an init container, makes it a sidecar."""
 
 
-class SchedulingGate(Model, kw_only=True, frozen=True):
+class SchedulingGate(Value, kw_only=True, frozen=True):
     name: str
 
 

@@ -1,9 +1,11 @@
 """What every Kubernetes object shares: metadata, conditions and label selectors."""
 
+# ruff: noqa: RUF012 (msgspec gives each instance its own empty list or dict)
+
 from collections.abc import Iterable, Mapping
 from typing import Annotated
 
-from vez.api.model import LABEL_KEY, Model, Schema, Timestamp, keyed_by, one_of
+from vez.api.model import LABEL_KEY, Model, Schema, Timestamp, Value, keyed_by, one_of
 
 
 class OwnerReference(Model, kw_only=True):
@@ -44,7 +46,9 @@ class Condition(Model, kw_only=True, omit_defaults=False):
     observed_generation: Annotated[int, Schema(minimum=0)] = 0
 
 
-Conditions = Annotated[list[Condition], keyed_by("type", maxItems=16)]
+# Kubernetes' own kinds may leave out a reason or a message; Kueue's may not.
+_Complete = Annotated[Condition, Schema(required=["type", "status", "reason", "message", "lastTransitionTime"])]
+Conditions = Annotated[list[_Complete], keyed_by("type", maxItems=16)]
 
 
 def find_condition(conditions: Iterable[Condition], type: str) -> Condition | None:
@@ -59,7 +63,7 @@ def is_true(conditions: Iterable[Condition], type: str) -> bool:
     return condition is not None and condition.status == "True"
 
 
-class LabelSelectorRequirement(Model, kw_only=True, frozen=True):
+class LabelSelectorRequirement(Value, kw_only=True, frozen=True):
     key: str
     operator: str
     values: tuple[str, ...] = ()

@@ -15,6 +15,10 @@ class Model(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     """A JSON object with camelCase keys. Unknown keys are skipped. A field without a default is required."""
 
 
+class Value(msgspec.Struct, rename="camel", omit_defaults=True, gc=False, frozen=True):
+    """A model that never changes, and so can be hashed."""
+
+
 class Schema:
     """OpenAPI keywords for a field, as in `Annotated[str, Schema(maxLength=63)]`."""
 
@@ -38,10 +42,13 @@ def always(value: str) -> Any:
 
 def from_dict(obj: Any, model: type[T]) -> T:
     """Build a model from parsed JSON or YAML. Unlike `msgspec.convert`, this fills `Raw` fields and skips nulls."""
-    return msgspec.json.decode(msgspec.json.encode(without_nulls(obj)), type=model)
+    try:
+        return msgspec.json.decode(msgspec.json.encode(obj), type=model)
+    except msgspec.ValidationError:
+        return msgspec.json.decode(msgspec.json.encode(without_nulls(obj)), type=model)
 
 
-def to_dict(value: Model) -> dict[str, Any]:
+def to_dict(value: Model | Value) -> dict[str, Any]:
     """A model as plain JSON values, `Raw` fields included."""
     return msgspec.json.decode(msgspec.json.encode(value), type=dict[str, Any])
 

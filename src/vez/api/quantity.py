@@ -13,11 +13,14 @@ ResourceList = dict[str, Quantity]
 
 MAX_UNITS = 2**63 - 1
 NANO = 10**9
+PATTERN = r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$"
+"""The grammar, in a form that the API server can run."""
 
 _MAX_NANOS = MAX_UNITS * NANO
 _MAX_LENGTH = 256
 _DECIMAL_SUFFIXES = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY_SUFFIXES = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
+_SUFFIX_FOR_POWER = {power: suffix for suffix, power in _DECIMAL_SUFFIXES.items()}
 _GRAMMAR = re.compile(r"([+-]?)(?=\.?\d)(\d*)(?:\.(\d*))?(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?\d+))?", re.ASCII)
 
 
@@ -72,6 +75,11 @@ def from_float(value: float) -> str:
     return _decimal(int(whole + fraction), -9)
 
 
+def canonical(quantity: Quantity) -> str:
+    """The same amount as text with a decimal suffix: 0.5 is "500m"."""
+    return _decimal(to_nanos(quantity), -9)
+
+
 def _decimal(digits: int, power: int) -> str:
     """`digits * 10**power` with the largest decimal suffix that leaves a whole number."""
     if digits == 0:
@@ -80,6 +88,3 @@ def _decimal(digits: int, power: int) -> str:
         digits //= 1000
         power += 3
     return f"{digits}{_SUFFIX_FOR_POWER[power]}"
-
-
-_SUFFIX_FOR_POWER = {power: suffix for suffix, power in _DECIMAL_SUFFIXES.items()}

@@ -9,6 +9,10 @@ _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
+class Duration(float):
+    """Seconds, in a field that is written as a duration."""
+
+
 def parse_duration(text: str) -> float:
     """Seconds in a duration such as "90s", "1h30m" or "-1.5h". Raises ValueError for anything else."""
     terms = text[1:] if text.startswith(("+", "-")) else text

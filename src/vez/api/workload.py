@@ -1,8 +1,9 @@
 """The Workload: one job's demand, in pod sets, and the record of its admission."""
 
+# ruff: noqa: RUF012 (msgspec gives each instance its own empty list or dict)
+
 import re
 from collections.abc import Sequence
-from os.path import commonprefix
 from typing import Annotated, Self
 
 import msgspec
@@ -20,6 +21,7 @@ from vez.api.model import (
     Schema,
     ShortName,
     Timestamp,
+    Value,
     always,
     keyed_by,
     one_of,
@@ -42,7 +44,7 @@ _Name63 = Annotated[str, Schema(minLength=1, maxLength=63)]
 _PodSetName = Annotated[ShortName, Schema(default=names.DEFAULT_POD_SET)]
 
 
-class SliceConstraint(Model, kw_only=True, frozen=True):
+class SliceConstraint(Value, kw_only=True, frozen=True):
     """Every `size` pods must share a domain of this level."""
 
     topology: _Name63
@@ -113,9 +115,9 @@ class LevelValues(Model, kw_only=True):
     def of(cls, values: Sequence[str]) -> Self:
         if len(set(values)) == 1:
             return cls(universal=values[0])
-        prefix = commonprefix(values)
+        prefix = _shared_start(values)
         rests = [value[len(prefix) :] for value in values]
-        suffix = commonprefix([rest[::-1] for rest in rests])[::-1]
+        suffix = _shared_start([rest[::-1] for rest in rests])[::-1]
         roots = [rest.removesuffix(suffix) for rest in rests]
         return cls(individual=IndividualValues(prefix=prefix, suffix=suffix, roots=roots))
 
@@ -123,6 +125,11 @@ class LevelValues(Model, kw_only=True):
         if self.individual is None:
             return [self.universal or ""] * domains
         return [self.individual.prefix + root + self.individual.suffix for root in self.individual.roots]
+
+
+def _shared_start(texts: Sequence[str]) -> str:
+    first, last = min(texts), max(texts)
+    return first[: next((i for i, letter in enumerate(first) if letter != last[i]), len(first))]
 
 
 class PodCounts(Model, kw_only=True):
@@ -266,6 +273,11 @@ class Workload(Model, kw_only=True):
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: WorkloadSpec = field(default_factory=WorkloadSpec)
     status: WorkloadStatus = field(default_factory=WorkloadStatus)
+
+
+def is_elastic(metadata: ObjectMeta) -> bool:
+    """Whether a job or a Workload asks to be resized while it runs."""
+    return metadata.annotations.get(names.ELASTIC_JOB_ANNOTATION) == "true"
 
 
 def topology_request(template: ObjectMeta, pod_index_label: str | None = None) -> PodSetTopologyRequest | None:

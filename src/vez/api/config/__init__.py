@@ -1,0 +1,26 @@
+"""Kueue's `Configuration` file: its settings, how it is read, and which settings vez does not act on."""
+
+from vez.api.config.loading import load, unsupported
+from vez.api.config.settings import (
+    AdmissionFairSharing,
+    ClientConnection,
+    Configuration,
+    FairSharing,
+    Integrations,
+    LeaderElection,
+    Resources,
+    Webhook,
+)
+
+__all__ = [
+    "AdmissionFairSharing",
+    "ClientConnection",
+    "Configuration",
+    "FairSharing",
+    "Integrations",
+    "LeaderElection",
+    "Resources",
+    "Webhook",
+    "load",
+    "unsupported",
+]

@@ -1,0 +1,157 @@
+"""Reading and checking a `Configuration` file."""
+
+import ipaddress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from vez.api import documents, labels, schema, times
+from vez.api.config import settings
+from vez.api.config.settings import Configuration
+from vez.api.model import without_nulls
+from vez.api.verdict import Verdict, show
+from vez.errors import UserError
+
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_HEADER = f"start the file with `apiVersion: {settings.API_VERSION}` and `kind: Configuration`"
+
+_IGNORED_SECTIONS = {
+    "waitForPodsReady": "a job whose pods never get ready keeps its quota",
+    "objectRetentionPolicies": "a Workload stays until its job is deleted",
+    "metrics": "no metrics are served",
+    "health": "no probes are served at this address",
+    "controller": "one loop handles every kind",
+    "tls": "the webhooks take TLS 1.2 or later",
+    "internalCertManagement": "no Service or Secret is managed",
+    "visibilityServer": "the visibility API is not served",
+    "multiKueue": "no job is sent to another cluster",
+    "pprofBindAddress": "no profiles are served",
+}
+
+
+def load(path: str | Path | None) -> Configuration:
+    """The configuration in a file, or the default one. Any problem is a UserError of one line."""
+    if path is None:
+        return Configuration(namespace=_own_namespace())
+    document = _only_document(Path(path))
+    verdict = Verdict()
+    body = _without_blanks(without_nulls(document.body))
+    schema.check(schema.of(Configuration), body, "", verdict)
+    # An unknown field comes first: a misspelt name is the likeliest cause of whatever else is wrong.
+    _raise_first(verdict.warnings + verdict.problems, document)
+    config = msgspec.convert({"namespace": _own_namespace()} | body, Configuration, dec_hook=_duration)
+    _check(config, verdict)
+    _raise_first(verdict.problems, document)
+    return config
+
+
+def unsupported(config: Configuration) -> list[str]:
+    """A warning for each setting that was given and that vez does not act on."""
+    sections = {field.encode_name: getattr(config, field.name) for field in msgspec.structs.fields(config)}
+    ignored = {name: effect for name, effect in _IGNORED_SECTIONS.items() if sections[name]}
+    if others := [name for name in config.integrations.frameworks if name != settings.BATCH_JOB]:
+        ignored[f"integrations.frameworks ({', '.join(others)})"] = "these kinds run without queueing"
+    if config.integrations.external_frameworks:
+        ignored["integrations.externalFrameworks"] = "Jobs that these kinds own are queued like any other"
+    if config.resources.quota_check_strategy != "BlockUndeclared":
+        ignored["resources.quotaCheckStrategy"] = "a job that asks for a resource without quota waits"
+    if config.resources.transformations:
+        ignored["resources.transformations"] = "requests are charged as they are written"
+    if config.resources.device_class_mappings:
+        ignored["resources.deviceClassMappings"] = "devices from resource claims are not counted"
+    for gate in config.feature_gates:
+        ignored[f"featureGates.{gate}"] = "it has no feature gates"
+    return [f"{name}: vez does not act on this setting; {effect}" for name, effect in ignored.items()]
+
+
+def _own_namespace() -> str:
+    try:
+        return _OWN_NAMESPACE.read_text().strip() or settings.DEFAULT_NAMESPACE
+    except OSError:
+        return settings.DEFAULT_NAMESPACE
+
+
+def _only_document(path: Path) -> documents.Document:
+    found = documents.read(path)
+    if not found:
+        raise UserError(f"{path}: is empty; {_HEADER}")
+    document, *others = found
+    if not isinstance(body := document.body, dict):
+        raise UserError(f"{document.where()}: is {show(body)}, not a mapping of settings; {_HEADER}")
+    if body.get("kind") == "ConfigMap":
+        raise UserError(f"{document.where('kind')}: is a ConfigMap; save the Configuration under its data as a file")
+    for key, expected in (("kind", "Configuration"), ("apiVersion", settings.API_VERSION)):
+        if body.get(key) != expected:
+            given = "missing" if body.get(key) is None else show(body[key])
+            raise UserError(f"{document.where(key)}: {key} is {given}; {_HEADER}")
+    if others:
+        raise UserError(f"{others[0].where()}: a second document starts here; keep one Configuration in the file")
+    return document
+
+
+def _without_blanks(body: dict[str, Any]) -> dict[str, Any]:
+    """Kueue prints its Lease settings with empty strings, and reads those as not given."""
+    if isinstance(election := body.get("leaderElection"), dict):
+        return body | {"leaderElection": {key: value for key, value in election.items() if value != ""}}
+    return body
+
+
+def _duration(_: type, text: object) -> times.Duration:
+    return times.Duration(times.parse_duration(str(text)))
+
+
+def _raise_first(problems: list[str], document: documents.Document) -> None:
+    if problems:
+        more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+        raise UserError(f"{document.where(problems[0].partition(': ')[0])}: {' '.join(problems[0].split())}{more}")
+
+
+def _check(config: Configuration, verdict: Verdict) -> None:
+    """The rules that a schema cannot state."""
+    _check_durations(config, "", verdict)
+    _check_namespaces(config, verdict)
+    if config.fair_sharing and config.fair_sharing.preemption_strategies not in (
+        ["LessThanOrEqualToFinalShare", "LessThanInitialShare"],
+        ["LessThanOrEqualToFinalShare"],
+        ["LessThanInitialShare"],
+    ):
+        verdict.refuse(
+            "fairSharing.preemptionStrategies",
+            "list LessThanOrEqualToFinalShare, LessThanInitialShare, or both in that order",
+        )
+    election = config.leader_election
+    if election.leader_elect and not election.lease_duration > election.renew_deadline > 1.2 * election.retry_period:
+        verdict.refuse("leaderElection", "make leaseDuration longer than renewDeadline, and that over 1.2 retryPeriods")
+    if config.resources.quota_check_strategy == "IgnoreUndeclared" and config.resources.exclude_resource_prefixes:
+        verdict.refuse("resources.quotaCheckStrategy", "IgnoreUndeclared rules out excludeResourcePrefixes; remove one")
+    for index, framework in enumerate(config.integrations.external_frameworks):
+        if framework.count(".") < 2:
+            verdict.refuse(
+                f"integrations.externalFrameworks[{index}]", f"write {show(framework)} as Kind.version.group"
+            )
+    if config.tls and config.tls.min_version == "VersionTLS13" and config.tls.cipher_suites:
+        verdict.refuse("tls.cipherSuites", "cannot be chosen with TLS 1.3; remove them, or lower minVersion")
+    if config.visibility_server and (address := config.visibility_server.bind_address) is not None:
+        try:
+            ipaddress.ip_address(address)
+        except ValueError:
+            verdict.refuse("visibilityServer.bindAddress", f"{show(address)} is not an IP address; write one, no port")
+
+
+def _check_durations(section: msgspec.Struct, prefix: str, verdict: Verdict) -> None:
+    for field in msgspec.structs.fields(section):
+        value = getattr(section, field.name)
+        if isinstance(value, msgspec.Struct):
+            _check_durations(value, f"{prefix}{field.encode_name}.", verdict)
+        elif isinstance(value, times.Duration) and value < 0:
+            verdict.refuse(prefix + field.encode_name, f"is {times.format_duration(value)}; remove the minus sign")
+
+
+def _check_namespaces(config: Configuration, verdict: Verdict) -> None:
+    path, selector = "managedJobsNamespaceSelector", config.managed_jobs_namespace_selector
+    labels.check_selector(selector, path, verdict)
+    for namespace in ("kube-system", config.namespace):
+        if selector.matches({settings.NAMESPACE_NAME_LABEL: namespace}):
+            fix = f"add an expression with key {settings.NAMESPACE_NAME_LABEL}, operator NotIn and that value"
+            verdict.refuse(path, f"matches the namespace {namespace}, whose jobs must never be held; {fix}")

@@ -1,0 +1,245 @@
+"""YAML and JSON files as plain values that remember their lines.
+
+Values mean what they mean to kubectl, which is not always what they mean to PyYAML: a date or `1:30` stays text, `1e3`
+is a number, and a key is always text. The values are built here from the parser's events, so that size, nesting and
+the expansion of aliases are bounded before they cost anything.
+"""
+
+import codecs
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from vez.api.verdict import show
+from vez.errors import UserError
+
+MAX_FILE_BYTES = 64 * 2**20
+MAX_DEPTH = 100
+MAX_ALIASED_VALUES = 1_000_000
+
+_Lines = dict[tuple[int, str | int], int]
+"""The line of each entry, by the identity of its mapping or list and its key or index."""
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_CONSTANTS = {
+    spelling: value
+    for words, value in (("true yes y on", True), ("false no n off", False), ("null ~", None))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+} | {"": None}
+_INTEGER = re.compile(r"[-+]?(0x[0-9a-fA-F]{1,16}|0b[01]{1,64}|0o[0-7]{1,22}|(0[0-7]{1,22})|0|[1-9][0-9]{0,19})")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_STEP = re.compile(r"\[([^\]]*)\]|([^.\[]+)")
+_BLANK = re.compile(r"\s*")
+
+
+@dataclass(frozen=True)
+class Document:
+    body: Any
+    path: Path
+    line: int
+    lines: _Lines = field(default_factory=dict, repr=False, compare=False)
+
+    def where(self, field_path: str = "") -> str:
+        """`file:line` for a field such as `spec.levels[0]`, or else for the nearest enclosing one that is written."""
+        value, line = self.body, self.line
+        for bracketed, name in _STEP.findall(field_path):
+            key = int(bracketed) if isinstance(value, list) and bracketed.isdecimal() else bracketed or name
+            if (id(value), key) not in self.lines:
+                break
+            value, line = value[key], self.lines[id(value), key]
+        return f"{self.path}:{line}"
+
+
+def read(path: Path) -> list[Document]:
+    """The documents of a file that are not empty. Any problem is a UserError that names the file and the line."""
+    text = _read_text(path)
+    try:
+        return list(_Builder(text, path).documents())
+    except yaml.YAMLError as error:
+        # JSON is YAML, except for several objects in a row and some escapes.
+        if text.lstrip().startswith("{") and (found := _json_documents(text, path)):
+            return found
+        raise UserError(_explain(error, text, path)) from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}; give the path of a YAML or JSON file") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise UserError(f"{path}: is larger than {MAX_FILE_BYTES >> 20} MiB; split it into several files")
+    try:
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}:{line}: is not UTF-8 text; save the file as UTF-8") from None
+    # Files joined with `cat` have a byte order mark at the start of each part.
+    return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
+
+
+def _explain(error: yaml.YAMLError, text: str, path: Path) -> str:
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        control = yaml.reader.Reader.NON_PRINTABLE.search(text)
+        line = text.count("\n", 0, control.start() if control else 0) + 1
+        return f"{path}:{line}: has a control character; remove it, and save the file as UTF-8 text"
+    line = error.problem_mark.line + 1
+    source = "".join(text.split("\n", line)[line - 1 : line])
+    if "\t" in source[: error.problem_mark.column + 1]:
+        fix = "indent with spaces, not tabs"
+    elif "\u00a0" in source:
+        fix = "replace its no-break spaces with plain ones"
+    else:
+        start = error.context_mark.line + 1 if error.context_mark else line
+        fix = "check the indentation, quotes and brackets" + (f" from line {start} on" if start != line else "")
+    return f"{path}:{line}: is not valid YAML or JSON ({error.problem}); {fix}"
+
+
+def _json_documents(text: str, path: Path) -> list[Document]:
+    """The objects of a JSON stream, or none if the text is something else."""
+    found: list[Document] = []
+    decoder = json.JSONDecoder(parse_constant=str)
+    start = end = 0
+    line = 1
+    while (blank := _BLANK.match(text, end)) and blank.end() < len(text):
+        line += text.count("\n", start, blank.end())
+        start = blank.end()
+        try:
+            body, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            if found:
+                raise UserError(f"{path}:{error.lineno}: is not valid JSON ({error.msg}); correct it") from None
+            return []
+        except (ValueError, RecursionError):
+            return []
+        if _measure(body, MAX_DEPTH) is None:
+            raise UserError(f"{path}:{line}: is nested more than {MAX_DEPTH} levels deep; flatten it")
+        found.append(Document(body, path, line))
+    return found
+
+
+def _measure(value: Any, depth: int) -> int | None:
+    """How many values this one holds, itself included, or None if it is nested deeper than `depth`."""
+    if depth < 0:
+        return None
+    total = 1
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        if (size := _measure(item, depth - 1)) is None:
+            return None
+        total += size
+    return total
+
+
+def _clone(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _clone(item) for key, item in value.items()}
+    return [_clone(item) for item in value] if isinstance(value, list) else value
+
+
+def _scalar(text: str) -> Any:
+    """The value of an unquoted scalar."""
+    if text in _CONSTANTS:
+        return _CONSTANTS[text]
+    if text[0] not in "+-.0123456789":
+        return text
+    digits = text.replace("_", "")
+    if integer := _INTEGER.fullmatch(digits):
+        return int(digits, 8 if integer[2] else 0)
+    if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
+        return int(number) if number.is_integer() and abs(number) < 2**63 else number
+    return text
+
+
+class _Builder:
+    """Turns the parser's events into values."""
+
+    def __init__(self, text: str, path: Path) -> None:
+        self._events: Iterator[Any] = yaml.parse(text, _LOADER)
+        self._path = path
+        self._anchors: dict[str, Any] = {}
+        self._aliased = 0
+        self._lines: _Lines = {}
+        self._merged: list[Any] = []
+        """Kept alive, so that no later value takes an identity that `_lines` holds."""
+
+    def documents(self) -> Iterator[Document]:
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._lines = {}
+                first = next(self._events)
+                if (body := self._value(first, 0)) is not None:
+                    yield Document(body, self._path, first.start_mark.line + 1, self._lines)
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise self._error(event, f"is nested more than {MAX_DEPTH} levels deep; flatten it")
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, depth)
+        if event.tag not in (None, "!") and not re.fullmatch(r".*,2002:(str|int|float|bool|null|map|seq)", event.tag):
+            raise self._error(event, f"has the tag {show(event.tag)}, which vez cannot read; write the plain value")
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            is_text = event.tag.endswith(("!", ":str")) if event.tag else bool(event.style)
+            value = event.value if is_text else _scalar(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = []
+            while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
+                self._lines[id(value), len(value)] = item.start_mark.line + 1
+                value.append(self._value(item, depth + 1))
+        else:
+            value = self._mapping(depth)
+        if event.anchor is not None:
+            self._anchors[event.anchor] = value
+        return value
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        inherited: dict[str, Any] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            key = self._key(event, depth)
+            if key in mapping:
+                raise self._error(event, f"{show(key)} is given twice; remove one, or put --- between two objects")
+            value = self._value(next(self._events), depth + 1)
+            if key == "<<" and not getattr(event, "style", None):
+                for source in value if isinstance(value, list) else [value]:
+                    if not isinstance(source, dict):
+                        raise self._error(event, "<< merges only mappings; point it at one")
+                    inherited = source | inherited
+                self._merged.append(value)
+            else:
+                mapping[key] = value
+                self._lines[id(mapping), key] = event.start_mark.line + 1
+        for key, value in inherited.items():
+            mapping.setdefault(key, value)
+        return mapping
+
+    def _key(self, event: Any, depth: int) -> str:
+        key = event.value if isinstance(event, yaml.ScalarEvent) else self._value(event, depth + 1)
+        if not isinstance(key, str):
+            raise self._error(event, "has a key that is not text; if this is a template, render it first")
+        if key.startswith("\u00a0"):
+            raise self._error(event, "is indented with no-break spaces; replace them with plain ones")
+        return key
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        """A copy of the anchored value, so that changing one object never changes another."""
+        if event.anchor not in self._anchors:
+            raise self._error(event, f"*{event.anchor} has no anchor before it; define &{event.anchor} first")
+        value = self._anchors[event.anchor]
+        if (size := _measure(value, MAX_DEPTH - depth)) is None:
+            raise self._error(event, f"is nested more than {MAX_DEPTH} levels deep; flatten it")
+        self._aliased += size
+        if self._aliased > MAX_ALIASED_VALUES:
+            raise self._error(event, f"its aliases expand to more than {MAX_ALIASED_VALUES:,} values; use fewer")
+        return _clone(value)
+
+    def _error(self, event: Any, why: str) -> UserError:
+        return UserError(f"{self._path}:{event.start_mark.line + 1}: {why}")

@@ -1,0 +1,82 @@
+"""What the webhooks answer: the defaults to fill in, and whether to accept an object.
+
+Everything here is a pure function of the objects, so that a command can give the same answers for files.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from vez.api import kinds, schema
+from vez.api.model import from_dict
+from vez.api.review import flavors, jobs, queues, templates, workloads
+from vez.api.review.defaulting import as_created, defaults
+from vez.api.verdict import Verdict
+
+__all__ = ["REVIEWED_KINDS", "Verdict", "as_created", "defaults", "review"]
+
+_RULES: dict[str, Callable[[Any, Verdict], None]] = {
+    "ClusterQueue": queues.check_cluster_queue,
+    "LocalQueue": queues.check_local_queue,
+    "Cohort": queues.check_cohort,
+    "AdmissionCheck": queues.check_admission_check,
+    "ResourceFlavor": flavors.check_flavor,
+    "Topology": flavors.check_topology,
+    "Workload": workloads.check_workload,
+    "Job": jobs.check_job,
+}
+_UPDATE_RULES: dict[str, Callable[[Any, Any, Verdict], None]] = {
+    "ClusterQueue": queues.check_cluster_queue_update,
+    "LocalQueue": queues.check_local_queue_update,
+    "AdmissionCheck": queues.check_admission_check_update,
+    "ResourceFlavor": flavors.check_flavor_update,
+    "Topology": flavors.check_topology_update,
+    "Workload": workloads.check_workload_update,
+    "Job": jobs.check_job_update,
+}
+
+REVIEWED_KINDS: tuple[kinds.Kind[Any], ...] = (*kinds.KUEUE_KINDS, kinds.JOB)
+
+
+def review(kind_name: str, new: dict[str, Any], old: dict[str, Any] | None = None) -> Verdict:
+    """Judge an object that is being created, or updated from `old`, after its defaults were filled in.
+
+    An object that is being deleted is never refused, and an update is not refused for a problem that was there before
+    it: either could keep a finalizer from being removed, or a job from being stopped.
+    """
+    metadata = new.get("metadata")
+    if isinstance(metadata, dict) and metadata.get("deletionTimestamp"):
+        return Verdict()
+    kind = kinds.BY_NAME[kind_name]
+    verdict = Verdict()
+    current = _examine(kind, new, verdict)
+    if old is not None:
+        if verdict.problems:
+            before = Verdict()
+            _examine(kind, old, before)
+            known = set(before.problems)
+            verdict.problems = [problem for problem in verdict.problems if problem not in known]
+        previous = _decode(kind, old, Verdict())
+        if current is not None and previous is not None and kind_name in _UPDATE_RULES:
+            _UPDATE_RULES[kind_name](current, previous, verdict)
+    del verdict.problems[schema.MAX_FINDINGS :], verdict.warnings[schema.MAX_FINDINGS :]
+    return verdict
+
+
+def _examine(kind: kinds.Kind[Any], obj: dict[str, Any], verdict: Verdict) -> Any:
+    """Apply the rules that need no earlier version. Returns the model, or None if the object is too malformed."""
+    if kind is not kinds.JOB:
+        schema.check(schema.of(kind.model), obj, "", verdict)
+    if verdict.problems:
+        return None
+    decoded = _decode(kind, obj, verdict)
+    if decoded is not None and kind.name in _RULES:
+        _RULES[kind.name](decoded, verdict)
+    return decoded
+
+
+def _decode(kind: kinds.Kind[Any], obj: dict[str, Any], verdict: Verdict) -> Any:
+    try:
+        return from_dict(obj, kind.model)
+    except (ValueError, RecursionError) as error:
+        templates.refuse_unreadable(error, "", verdict)
+        return None

@@ -1,0 +1,90 @@
+"""Warnings for what would otherwise have no effect and say nothing: features that vez lacks, and misplaced keys."""
+
+from collections.abc import Mapping
+
+from vez.api import names
+from vez.api.core import PodSpec
+from vez.api.meta import ObjectMeta
+from vez.api.verdict import Verdict, nearest
+
+_PREFIX = f"{names.GROUP}/"
+
+_FEATURES = {
+    names.MAX_EXEC_TIME_LABEL: "execution time limits",
+    names.PREBUILT_WORKLOAD_LABEL: "prebuilt Workloads",
+    names.ELASTIC_JOB_ANNOTATION: "elastic jobs",
+    names.ADMISSION_GATED_BY_ANNOTATION: "admission gates",
+    names.PRIORITY_BOOST_ANNOTATION: "priority boosts",
+}
+
+_JOB_LABELS = "metadata.labels"
+_JOB_ANNOTATIONS = "metadata.annotations"
+_POD_LABELS = "spec.template.metadata.labels"
+_POD_ANNOTATIONS = "spec.template.metadata.annotations"
+
+_HOME = {
+    names.QUEUE_LABEL: _JOB_LABELS,
+    names.PRIORITY_CLASS_LABEL: _JOB_LABELS,
+    names.MAX_EXEC_TIME_LABEL: _JOB_LABELS,
+    names.MIN_PARALLELISM_ANNOTATION: _JOB_ANNOTATIONS,
+    names.COMPLETIONS_EQUAL_PARALLELISM_ANNOTATION: _JOB_ANNOTATIONS,
+    names.ELASTIC_JOB_ANNOTATION: _JOB_ANNOTATIONS,
+    names.ADMISSION_GATED_BY_ANNOTATION: _JOB_ANNOTATIONS,
+    names.REQUIRED_TOPOLOGY_ANNOTATION: _POD_ANNOTATIONS,
+    names.PREFERRED_TOPOLOGY_ANNOTATION: _POD_ANNOTATIONS,
+    names.UNCONSTRAINED_TOPOLOGY_ANNOTATION: _POD_ANNOTATIONS,
+    names.SLICE_TOPOLOGY_ANNOTATION: _POD_ANNOTATIONS,
+    names.SLICE_SIZE_ANNOTATION: _POD_ANNOTATIONS,
+    names.SLICE_CONSTRAINTS_ANNOTATION: _POD_ANNOTATIONS,
+    names.POD_SET_GROUP_ANNOTATION: _POD_ANNOTATIONS,
+}
+"""Where in a Job each key that a user writes is read."""
+
+_ELSEWHERE = {
+    names.PREBUILT_WORKLOAD_LABEL,
+    names.PRIORITY_BOOST_ANNOTATION,
+    names.STOPPING_ANNOTATION,
+    names.POD_SET_LABEL,
+    names.LOCAL_QUEUE_LABEL,
+    names.CLUSTER_QUEUE_LABEL,
+    names.WORKLOAD_ANNOTATION,
+    names.POD_INDEX_OFFSET_ANNOTATION,
+}
+
+
+def warn(path: str, feature: str, verdict: Verdict) -> None:
+    verdict.warn(path, f"has no effect; vez does not support {feature} yet")
+
+
+def check_metadata(metadata: ObjectMeta, verdict: Verdict) -> None:
+    """The labels and annotations of a job or a Workload."""
+    for path, entries in ((_JOB_LABELS, metadata.labels), (_JOB_ANNOTATIONS, metadata.annotations)):
+        for key in entries:
+            if key in _FEATURES:
+                warn(f"{path}[{key}]", _FEATURES[key], verdict)
+            elif key.startswith(names.PROVISIONING_ANNOTATION_PREFIX):
+                warn(f"{path}[{key}]", "ProvisioningRequests", verdict)
+
+
+def check_pod(spec: PodSpec, path: str, verdict: Verdict) -> None:
+    if spec.resource_claims:
+        verdict.warn(f"{path}.resourceClaims", "is not counted; vez does not support Dynamic Resource Allocation yet")
+
+
+def check_job_keys(job: ObjectMeta, template: ObjectMeta, verdict: Verdict) -> None:
+    """Kueue's keys on a Job that are misspelt, or in a place where nothing reads them."""
+    places: dict[str, Mapping[str, str]] = {
+        _JOB_LABELS: job.labels,
+        _JOB_ANNOTATIONS: job.annotations,
+        _POD_LABELS: template.labels,
+        _POD_ANNOTATIONS: template.annotations,
+    }
+    for path, entries in places.items():
+        for key in entries:
+            if (home := _HOME.get(key)) is not None:
+                if key not in places[home]:
+                    verdict.warn(f"{path}[{key}]", f"has no effect here; move it to {home}")
+            elif key.startswith(_PREFIX) and key not in _ELSEWHERE:
+                guess = nearest(key.removeprefix(_PREFIX), (known.removeprefix(_PREFIX) for known in _HOME))
+                fix = f"did you mean {_PREFIX}{guess}?" if guess else "remove it"
+                verdict.warn(f"{path}[{key}]", f"is not a key that vez reads on a Job; {fix}")

@@ -1,0 +1,39 @@
+"""What a check found: reasons to refuse an object, and things to warn about. Each starts with its field's path."""
+
+import difflib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Verdict:
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def refuse(self, path: str, why: str) -> None:
+        self.problems.append(f"{path}: {why}")
+
+    def warn(self, path: str, why: str) -> None:
+        self.warnings.append(f"{path}: {why}")
+
+
+def show(value: object) -> str:
+    """A user's value as it goes into a message: quoted, on one line, and short."""
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    text = json.dumps(value, default=str)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def nearest(name: str, known: Iterable[str], *, likeness: float = 0.6) -> str | None:
+    """The known name that this one is most likely a misspelling of, if any is close."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    matches = difflib.get_close_matches(name[:100].lower(), by_lower, n=1, cutoff=likeness)
+    return by_lower[matches[0]] if matches else None
+
+
+def alternatives(names: Iterable[str]) -> str:
+    """Names to choose from, as in "Never, LowerPriority or Any"."""
+    *others, last = names
+    return f"{', '.join(others)} or {last}" if others else last
