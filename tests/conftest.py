@@ -7,7 +7,6 @@
 | `sandbox` | a module | everything that `vez sandbox up` runs: 2 blocks of 2 racks of 2 nodes of 8 GPUs |
 """
 
-import asyncio
 import secrets
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
@@ -61,11 +60,7 @@ def control_plane(tmp_path_factory: pytest.TempPathFactory, programs: Path) -> I
 
 @pytest.fixture(scope="module")
 def sandbox(control_plane: ControlPlane) -> ControlPlane:
-    async def register() -> None:
-        async with control_plane.connect() as client:
-            await Fleet().register(client)
-
-    asyncio.run(register())
+    control_plane.add_nodes(Fleet())
     control_plane.start_controller()
     control_plane.start_cluster()
     return control_plane

@@ -1,12 +1,12 @@
 """A real control plane on loopback, in pieces that can be started and stopped one by one.
 
 with ControlPlane(folder, programs.ensure()) as plane:  # etcd and kube-apiserver
+    plane.add_nodes(Fleet())
     plane.start_controller()                            # vez
     plane.start_cluster()                               # kube-controller-manager, kube-scheduler, the kubelet
-    async with plane.connect() as client:
-        await Fleet().register(client)
 """
 
+import asyncio
 import base64
 import contextlib
 import http.client
@@ -23,8 +23,10 @@ from typing import Self
 import yaml
 
 from vez import kube
+from vez.errors import UserError
 from vez.kube.credentials import Tls
 from vez.sandbox import keys
+from vez.sandbox.fleet import Fleet
 from vez.sandbox.processes import Processes
 
 DEFAULT_CONFIG = Path(__file__).with_name("config.yaml")
@@ -106,6 +108,18 @@ class ControlPlane:
     def restart_api_server(self) -> None:
         self.stop_api_server()
         self.start_api_server()
+
+    def add_nodes(self, fleet: Fleet) -> None:
+        """Inside an event loop, await `fleet.register` instead."""
+
+        async def register() -> None:
+            async with self.connect() as client:
+                await fleet.register(client)
+
+        try:
+            asyncio.run(register())
+        except kube.ApiError as error:
+            raise UserError(f"cannot register the virtual nodes: {error}") from error
 
     def start_cluster(self) -> None:
         """Start what turns a Job into running pods.

@@ -1,0 +1,112 @@
+"""`vez sandbox up`, `down` and `status`."""
+
+import contextlib
+import shlex
+import sys
+import time
+from pathlib import Path
+
+import click
+import msgspec
+
+from vez.errors import UserError
+from vez.sandbox import lifecycle
+from vez.sandbox.control_plane import DEFAULT_CONFIG
+from vez.sandbox.fleet import Fleet
+from vez.sandbox.home import Access, Home
+
+_MAX_NODES = 20_000
+_SIZE = click.IntRange(1, _MAX_NODES)
+
+_folder_option = click.option(
+    "--dir",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    envvar="VEZ_SANDBOX_DIR",
+    help="The folder for its kubeconfig, state and logs.  [default: ~/.local/state/vez/sandbox]",
+)
+
+
+@click.group(context_settings={"show_default": True})
+def sandbox() -> None:
+    """Run a local Kubernetes control plane with virtual GPU nodes.
+
+    etcd, kube-apiserver, kube-controller-manager and kube-scheduler are real. No container runs: a stand-in for the
+    kubelet plays each pod. Everything listens on loopback, and your own kubeconfig is never touched.
+    """
+
+
+@sandbox.command()
+@click.option("--blocks", type=_SIZE, default=Fleet.blocks, help="Blocks in the fleet.")
+@click.option("--racks-per-block", type=_SIZE, default=Fleet.racks_per_block, help="Racks in each block.")
+@click.option("--nodes-per-rack", type=_SIZE, default=Fleet.nodes_per_rack, help="Nodes in each rack.")
+@click.option("--gpus-per-node", type=click.IntRange(1, 1024), default=Fleet.gpus_per_node, help="GPUs in each node.")
+@click.option("--config", type=click.Path(path_type=Path), help="A Kueue Configuration file for the controller.")
+@click.option("--no-controller", is_flag=True, help="Leave out the vez controller, to run one of your own.")
+@_folder_option
+def up(config: Path | None, no_controller: bool, folder: Path | None, **size: int) -> None:
+    """Start a sandbox, and keep it running until Ctrl-C."""
+    fleet, home = Fleet(**size), _home(folder)
+    if fleet.node_count > _MAX_NODES:
+        raise UserError(f"that makes {fleet.node_count:,} nodes, and a sandbox holds at most {_MAX_NODES:,}")
+    if config and no_controller:
+        raise UserError("--config is for the controller, which --no-controller leaves out. Drop one of the two")
+    if config and not config.is_file():
+        raise UserError(f"--config: there is no file {config}")
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        lifecycle.running(home, fleet, None if no_controller else config or DEFAULT_CONFIG) as plane,
+    ):
+        click.echo("The sandbox is ready, and runs until Ctrl-C.")
+        _print_access(home.status().access)
+        while True:
+            time.sleep(0.5)
+            plane.processes.check()
+    click.echo("The sandbox is down.", err=True)
+
+
+@sandbox.command()
+@_folder_option
+def down(folder: Path | None) -> None:
+    """Stop a sandbox and delete its data, also after a crash."""
+    homes = [_home(folder)] if folder else [Home.default(), *Home.abandoned()]
+    homes = [home for home in homes if home.status().state != "down"]
+    for home in homes:
+        home.take_down()
+        click.echo(f"The sandbox in {home.path} is down.")
+    if not homes:
+        click.echo(f"There is no sandbox in {_home(folder).path}.")
+
+
+@sandbox.command()
+@_folder_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def status(folder: Path | None, as_json: bool) -> None:
+    """Say whether a sandbox is ready, and how to use it. Exits with 1 if it is not."""
+    found = _home(folder).status()
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(found)))
+    else:
+        headlines = {
+            "running": "The sandbox in {} is running.",
+            "starting": "The sandbox in {} is starting.",
+            "crashed": "The sandbox in {} has crashed. `vez sandbox down` cleans up after it.",
+            "down": "There is no sandbox in {}. `vez sandbox up` starts one.",
+        }
+        click.echo(headlines[found.state].format(found.folder))
+        for name, pid in found.processes.items():
+            click.echo(f"  {name:<24} {f'PID {pid}' if pid else 'ended'}")
+        _print_access(found.access)
+    sys.exit(0 if found.state == "running" else 1)
+
+
+def _home(folder: Path | None) -> Home:
+    return Home(folder) if folder else Home.default()
+
+
+def _print_access(access: Access | None) -> None:
+    if access:
+        click.echo(f"It has {access.fleet}.\nIts logs are in {access.logs}. To use it, in another terminal:\n")
+        click.echo(f"  export KUBECONFIG={shlex.quote(access.kubeconfig)}")
+        click.echo(f'  export PATH={shlex.quote(str(Path(access.kubectl).parent))}:"$PATH"')
+        click.echo("  kubectl get nodes\n")

@@ -1,0 +1,57 @@
+"""A whole sandbox, from the download to the last process ended."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console
+
+from vez.sandbox import programs
+from vez.sandbox.control_plane import ControlPlane
+from vez.sandbox.fleet import Fleet
+from vez.sandbox.home import Access, Home
+
+
+@contextlib.contextmanager
+def running(home: Home, fleet: Fleet, controller_config: Path | None) -> Iterator[ControlPlane]:
+    """Without a configuration, no controller is started. SIGTERM and SIGHUP raise KeyboardInterrupt, as Ctrl-C does."""
+    with _one_interrupt():
+        folder = programs.ensure()
+        with home.claim():
+            _report(f"Starting Kubernetes with {fleet}.")
+            with ControlPlane(home.path, folder) as plane:
+                plane.add_nodes(fleet)
+                if controller_config:
+                    _report("Starting the vez controller.")
+                    plane.start_controller(controller_config)
+                plane.start_cluster()
+                kubectl, logs = folder / "kubectl", home.path / "logs"
+                home.announce(Access(plane.server, str(plane.kubeconfig), str(kubectl), str(logs), str(fleet)))
+                yield plane
+
+
+def _report(step: str) -> None:
+    Console(stderr=True).print(step, style="dim", highlight=False, soft_wrap=True)
+
+
+@contextlib.contextmanager
+def _one_interrupt() -> Iterator[None]:
+    """Only the first signal interrupts, so that an impatient second Ctrl-C cannot cut the clean-up short."""
+    interrupted = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal interrupted
+        if not interrupted:
+            interrupted = True
+            raise KeyboardInterrupt
+
+    signals = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        signals.append(signal.SIGHUP)
+    before = {each: signal.signal(each, interrupt) for each in signals}
+    try:
+        yield
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)
