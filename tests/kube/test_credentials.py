@@ -125,3 +125,21 @@ async def test_an_exec_plugin_is_run_again_when_its_token_expires(
                 while await client.get(kinds.NAMESPACE, None, "default"):
                     await asyncio.sleep(0.1)
     assert proxy.requests[-1].headers["Authorization"] == "Bearer the-next-one"
+
+
+def test_a_pod_uses_its_service_account_and_expects_a_new_token(tmp_path: Path) -> None:
+    certificate, _ = keys.loopback_certificate()
+    (tmp_path / "ca.crt").write_text(certificate)
+    (tmp_path / "token").write_text("projected")
+    as_if_in_a_pod = """
+from kubernetes_asyncio.config import incluster_config as mounts
+from vez.kube import kubeconfig
+mounts.SERVICE_TOKEN_FILENAME, mounts.SERVICE_CERT_FILENAME = "token", "ca.crt"
+kubeconfig.main("", "")
+"""
+    environment = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "6443", "HOME": str(tmp_path)}
+    output = subprocess.check_output([sys.executable, "-c", as_if_in_a_pod], cwd=tmp_path, env=environment)
+    found = json.loads(output)
+    assert (found["server"], found["authorization"]) == ("https://127.0.0.1:6443", "Bearer projected")
+    assert found["tls"]["authority"] == certificate
+    assert found["renew_in"] < 600

@@ -1,0 +1,27 @@
+# One team with quota for the whole fleet.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: serving
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata:
+  name: serving
+spec:
+  namespaceSelector: {}
+  resourceGroups:
+    - coveredResources: [nvidia.com/gpu]
+      flavors:
+        - name: gpu
+          resources:
+            - name: nvidia.com/gpu
+              nominalQuota: 64
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata:
+  name: gpus
+  namespace: serving
+spec:
+  clusterQueue: serving

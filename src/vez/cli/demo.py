@@ -1,0 +1,33 @@
+"""`vez demo`."""
+
+import asyncio
+import sys
+
+import click
+
+from vez.demo import scenes
+from vez.demo.narrator import Narrator
+from vez.demo.stage import Surprise
+from vez.sandbox import lifecycle
+from vez.sandbox.control_plane import DEFAULT_CONFIG
+from vez.sandbox.fleet import Fleet
+from vez.sandbox.home import Home
+
+
+@click.command()
+@click.option("--fast", is_flag=True, help="Do not pause for reading.")
+def demo(fast: bool) -> None:
+    """Watch vez queue real Jobs on a throwaway local cluster.
+
+    It takes about two minutes, after a download of about 160 MB the first time. It exits with 1 if a scene does not
+    turn out as told.
+    """
+    home = Home.throwaway()
+    try:
+        with lifecycle.running(home, Fleet(), DEFAULT_CONFIG) as plane:
+            asyncio.run(scenes.play(plane, Narrator(pauses=not fast)))
+    except Surprise as surprise:
+        click.echo(f"vez: the demo went wrong: {surprise} (logs are in {home.path / 'logs'})", err=True)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)

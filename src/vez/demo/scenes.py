@@ -1,0 +1,129 @@
+"""The story. A scene is a function whose docstring is its title; add it to `SCENES`, and its manifests to examples/."""
+
+from collections.abc import Awaitable, Callable
+
+from vez.demo.cluster import Cluster
+from vez.demo.narrator import Narrator
+from vez.demo.stage import EXAMPLES, Stage
+from vez.sandbox.control_plane import ControlPlane
+
+
+async def borrowing(stage: Stage) -> None:
+    """A team borrows idle GPUs, and their owner reclaims them"""
+    cluster, sweeps, owner = stage.cluster, [f"vision/sweep-{n}" for n in (1, 2, 3, 4)], "speech/transcribe"
+    await stage.apply("borrowing/1-queues.yaml")
+    await stage.apply("borrowing/2-vision.yaml")
+    await stage.until_running(*sweeps)
+    used, quota = sum(map(cluster.gpus, sweeps)), cluster.quota("vision")
+    await stage.until("vision to report what it borrows", lambda: cluster.borrowed("vision") == used - quota > 0)
+    await stage.say(f"Team vision owns {quota} GPUs but runs on {used}: it borrows {used - quota} from idle speech.")
+    await stage.draw()
+
+    await stage.apply("borrowing/3-speech.yaml")
+    await stage.until_running(owner)
+    evictions = {job: evicted for job in sweeps if (evicted := cluster.has(job, "Preempted"))}
+    stage.expect("one sweep to give way, and no more", len(evictions) == 1)
+    [(victim, eviction)] = evictions.items()
+    stage.expect("the eviction to be a reclamation", eviction.reason == "InCohortReclamation")
+    await stage.say(f"Speech wants {cluster.gpus(owner)} back. Only {victim} gives way ({eviction.reason}).")
+    await stage.draw()
+
+    await stage.finish(owner)
+    await stage.until_running(*sweeps)
+    await stage.say(f"When speech is done, {victim} starts again by itself.")
+
+
+async def fair_sharing(stage: Stage) -> None:
+    """A light user overtakes a heavy one"""
+    cluster, first, second, newcomer = stage.cluster, "heavy/pretrain", "heavy/retrain", "light/ablation"
+    await stage.apply("fair-sharing/1-queues.yaml")
+    await stage.apply("fair-sharing/2-heavy.yaml")
+    await stage.until_running(first)
+    await stage.say(f"Two users share one quota. {first} takes all {cluster.gpus(first)} GPUs.")
+    await stage.apply("fair-sharing/3-heavy-again.yaml")
+    await stage.until_waiting(second)
+    await stage.apply("fair-sharing/4-light.yaml")
+    reason = await stage.until_waiting(newcomer)
+    await stage.say(f"{second} joins the queue, and after it {newcomer}, whose Workload says:")
+    await stage.quote(reason)
+    heavy = await stage.until("the heavy user's usage to be recorded", lambda: cluster.past_usage("heavy", "gpus"))
+    light = cluster.past_usage("light", "gpus")
+    await stage.say(f"Vez keeps a fading average of the GPUs that each has used: heavy {heavy:.2f}, light {light:.2f}.")
+
+    await stage.finish(first)
+    await stage.until_running(newcomer)
+    stage.expect(f"{second} to go on waiting", cluster.why_waiting(second))
+    await stage.say(f"So when {first} ends, {newcomer} goes first, although it came last.")
+    await stage.draw()
+
+
+async def fragmentation(stage: Stage) -> None:
+    """An 8-GPU pod waits while 8 GPUs are free, and says why"""
+    cluster, brief, large = stage.cluster, "serving/batch", "serving/large-model"
+    await stage.apply("fragmentation/1-queues.yaml")
+    await stage.apply("fragmentation/2-small.yaml")
+    await stage.until_running("serving/shards", brief)
+    free = cluster.free_gpus().values()
+    stage.expect("8 free GPUs, on different nodes", sum(free) == 8 and max(free) == 1)
+    await stage.say(f"{sum(free)} GPUs are free, but no node has more than {max(free)}.")
+    await stage.draw()
+
+    await stage.apply("fragmentation/3-large.yaml")
+    reason = await stage.until_waiting(large)
+    await stage.say(f"The quota has room for {large}, but no node has. Vez does not start it, and says why:")
+    await stage.quote(reason)
+
+    stage.expect(f"{large} to go on waiting", cluster.why_waiting(large))
+    freed = cluster.nodes(brief)
+    await stage.finish(brief)
+    await stage.until_running(large)
+    stage.expect(f"{large} to take the node that came free", cluster.nodes(large) == freed)
+    await stage.say(f"{brief} ends and leaves node {freed[0]} empty. {large} starts there.")
+    await stage.draw()
+
+
+async def gang(stage: Stage) -> None:
+    """A gang lands in one rack"""
+    cluster, job = stage.cluster, "training/gang"
+    await stage.apply("gang/1-queues.yaml")
+    await stage.apply("gang/2-others.yaml")
+    await stage.until_running("training/others")
+    idle = [node for node, free in cluster.free_gpus().items() if free]
+    await stage.say(f"{len(idle)} nodes are idle, spread over {len(set(map(cluster.rack, idle)))} racks.")
+    await stage.draw()
+
+    await stage.apply("gang/3-gang.yaml")
+    await stage.until_running(job)
+    nodes = cluster.nodes(job)
+    racks = set(map(cluster.rack, nodes))
+    stage.expect("the gang to run in one rack", len(racks) == 1)
+    stage.expect("its pods to run on the nodes that vez assigned", nodes == cluster.assigned_nodes(job))
+    await stage.say(
+        f"{job} needs its {len(nodes)} pods in one rack, all or none. Vez chose rack {racks.pop()}, and "
+        f"kube-scheduler bound the pods to exactly the assigned nodes: {' and '.join(sorted(set(nodes)))}."
+    )
+    await stage.draw()
+
+
+SCENES: list[Callable[[Stage], Awaitable[None]]] = [borrowing, fair_sharing, fragmentation, gang]
+
+
+async def play(plane: ControlPlane, narrator: Narrator) -> None:
+    """Raises `Surprise` if a scene does not turn out as told."""
+    async with plane.connect() as client:
+        cluster = Cluster(client)
+        async with cluster.following():
+            stage = Stage(plane, cluster, narrator)
+            narrator.title("vez: whose turn is it?")
+            await stage.say(
+                "The control plane, the Jobs and the pods are real Kubernetes. The GPUs are virtual, and no container "
+                "runs. Everything below is read back from the cluster."
+            )
+            await stage.apply("fleet.yaml")
+            for number, scene in enumerate(SCENES, start=1):
+                await stage.clear()
+                narrator.title(f"{number}. {scene.__doc__}")
+                await scene(stage)
+    narrator.title("Your turn")
+    await narrator.say("`vez sandbox up` gives you the same cluster. The manifests, all in Kueue's format, are in")
+    narrator.path(EXAMPLES)

@@ -1,0 +1,77 @@
+"""What a scene can do: apply an example, end a job, wait for the cluster to show something, and insist on it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from vez.demo.cluster import Cluster
+from vez.demo.narrator import Narrator
+from vez.sandbox import pod_script
+from vez.sandbox.control_plane import ControlPlane
+
+T = TypeVar("T")
+
+# A wheel has the examples inside this package. A checkout has them at its root.
+_PACKAGED = Path(__file__).with_name("examples")
+EXAMPLES = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[3] / "examples"
+
+
+class Surprise(Exception):
+    """The cluster did not do what the scene tells."""
+
+
+class Stage:
+    def __init__(self, plane: ControlPlane, cluster: Cluster, narrator: Narrator, patience: float = 60.0) -> None:
+        self.cluster = cluster
+        self.say = narrator.say
+        self.quote = narrator.quote
+        self._plane = plane
+        self._narrator = narrator
+        self._patience = patience
+
+    async def apply(self, example: str) -> None:
+        self._narrator.command(f"kubectl apply -f examples/{example}")
+        await self._kubectl("apply", "-f", str(EXAMPLES / example))
+
+    async def finish(self, job: str) -> None:
+        """Skip ahead to the moment when the job's pods succeed."""
+        namespace, name = job.split("/")
+        command = ["annotate", "pods", "-n", namespace, "-l", f"job-name={name}", "--overwrite"]
+        command.append(f"{pod_script.RUN_TIME}=0s")
+        self._narrator.command(" ".join(["kubectl", *command]))
+        await self._kubectl(*command)
+        await self.until(f"{job} to finish", lambda: self.cluster.has(job, "Finished"))
+
+    async def clear(self) -> None:
+        await self._kubectl("delete", "jobs", "--all", "--all-namespaces")
+        await self.until("the Workloads and pods of deleted Jobs to go", self.cluster.is_empty)
+
+    async def draw(self) -> None:
+        await self._narrator.draw(self.cluster.racks())
+
+    async def until_running(self, *jobs: str) -> None:
+        await self.until(f"{', '.join(jobs)} to run", lambda: all(map(self.cluster.runs, jobs)))
+
+    async def until_waiting(self, job: str) -> str:
+        """Returns the reason that the job's Workload gives."""
+        return await self.until(f"{job} to wait, with a reason", lambda: self.cluster.why_waiting(job))
+
+    async def until(self, what: str, seen: Callable[[], T | None]) -> T:
+        deadline = time.monotonic() + self._patience
+        while not (found := seen()):
+            self._plane.processes.check()
+            if time.monotonic() > deadline:
+                raise Surprise(f"waited {self._patience:.0f} s for {what}")
+            await asyncio.sleep(0.05)
+        return found
+
+    def expect(self, what: str, holds: object) -> None:
+        if not holds:
+            raise Surprise(f"expected {what}")
+
+    async def _kubectl(self, *arguments: str) -> None:
+        result = await asyncio.to_thread(self._plane.kubectl, *arguments)
+        if result.returncode:
+            raise Surprise(f"kubectl {arguments[0]} failed: {' '.join(result.stderr.split())}")
