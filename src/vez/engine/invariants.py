@@ -1,0 +1,121 @@
+"""The slow, obvious way to every figure that the engine keeps incrementally."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from vez.engine.catalog import Catalog
+from vez.engine.ledger import Ledger
+from vez.engine.nodes import Fleet, Vector, add
+from vez.engine.nomination import Nominator
+from vez.engine.queues import ClusterQueue, queues_under
+from vez.engine.roster import Roster
+from vez.engine.scheduler import Scheduler
+from vez.engine.spec import FlavorResource, Usage
+from vez.engine.topology import Room
+from vez.engine.workload import State, Workload
+
+_Key = TypeVar("_Key")
+
+
+def check(fleet: Fleet, catalog: Catalog, ledger: Ledger, scheduler: Scheduler, roster: Roster) -> None:
+    workloads = list(roster.workloads.values())
+    booked = [each for each in workloads if each.holds_quota or each.state is State.CLAIMING]
+    _same("leaving", set(ledger.leaving), {each for each in workloads if each.state is State.LEAVING})
+    _same("claimants", set(scheduler.claimants), {each for each in workloads if each.state is State.CLAIMING})
+    for claimant in scheduler.claimants:
+        waits = bool(claimant.victims) and set(claimant.victims or ()) <= set(ledger.leaving)
+        _same(f"the claim of {claimant.key} ends", waits or claimant in scheduler.due, True)
+    for workload in workloads:
+        queued = workload.state in (State.WAITING, State.CLAIMING)
+        _same(f"{workload.key} is queued", queued, not (workload.holds_quota or roster.obstacle(workload)))
+    _check_quota(catalog, booked)
+    _check_local_queues(catalog, workloads)
+    _check_nodes(fleet, booked)
+    for flavor in catalog.flavors.values():
+        for room in flavor.planted.rooms() if flavor.planted else ():
+            room.refresh()
+            fresh = Room(room.tree, room.amounts, room.constraints, room.layers, room.empty)
+            _same(f"room in {flavor.name}", room.counts, fresh.counts)
+            depths = range(len(room.counts))
+            _same("its index", [list(room.ascending(d)) for d in depths], [list(fresh.ascending(d)) for d in depths])
+    for queue in catalog.queues.values():
+        _check_line(queue, [each for each in workloads if each.state is State.WAITING and each.local.queue is queue])
+
+
+def check_settled(catalog: Catalog, nominator: Nominator) -> None:
+    """Nothing waits that could start, unless a StrictFIFO head, its own queue's or another's, keeps it from it."""
+    for queue in catalog.queues.values():
+        head = queue.line.head()
+        if queue.strict and (queue.claimants or not head):
+            continue
+        # Where a blocked head reserves, the head that it holds back stays awake, and so does the line behind that.
+        reserved = any(other is not queue and other.strict and other.line.shapes for other in catalog.queues.values())
+        for shape in [head] if queue.strict and head else queue.line.shapes.values():
+            if not (reserved and shape in queue.line.awake):
+                shape.demands = {}
+                fits = nominator.nominate(shape.first(), queue, evict=False).booking is not None
+                _same(f"{shape.first().key} waits though it fits", fits, False)
+
+
+def _check_quota(catalog: Catalog, booked: list[Workload]) -> None:
+    for queue in catalog.queues.values():
+        own = [each for each in booked if each.booking.queue is queue]
+        _same(f"usage of {queue.name}", _nonzero(queue.usage), _total(each.booking.quota for each in own))
+        _same(f"count of {queue.name}", queue.reserving, sum(each.holds_quota for each in own))
+        running = {(priority, each) for priority, workloads in queue.running.items() for each in workloads}
+        _same(f"running in {queue.name}", running, {(e.priority, e) for e in own if e.state is State.ADMITTED})
+        _same(f"{queue.name} is in its tree", queue in set(queues_under(queue.root)), True)
+    for cohort in catalog.cohorts.values():
+        _same(f"usage of {cohort.name}", _nonzero(cohort.usage), _total(child.overflow() for child in cohort.children))
+
+
+def _check_local_queues(catalog: Catalog, workloads: list[Workload]) -> None:
+    for local in catalog.locals.values():
+        own = [each for each in workloads if each.local is local]
+        holding = [each for each in own if each.holds_quota]
+        pending = sum(each.spec.active and not each.holds_quota for each in own)
+        _same(f"workloads of {local.name}", set(local.workloads), set(own))
+        _same(f"counts of {local.name}", (local.reserving, local.pending), (len(holding), pending))
+        _same(f"usage of {local.name}", _nonzero(local.usage), _total(each.booking.quota for each in holding))
+
+
+def _check_nodes(fleet: Fleet, booked: list[Workload]) -> None:
+    free = {node: node.spare() for node in fleet.nodes.values()}
+    held: dict[tuple[str, str], Vector] = {}
+    for workload in booked:
+        for node, amounts, pods, _ in workload.booking.seats:
+            add(free.setdefault(node, {}), amounts, -pods)
+            if workload.holds_quota:
+                add(held.setdefault((node.name, workload.key), {}), amounts, pods)
+    for node, vector in free.items():
+        _same(f"capacity of {node.name}", _nonzero(node.capacity), _nonzero(node.spare()))
+        _same(f"free on {node.name}", _nonzero(node.free), _nonzero(vector))
+    _same("bookings", {(n.name, key): vector for n in fleet.nodes.values() for key, vector in n.booked.items()}, held)
+
+
+def _check_line(queue: ClusterQueue, waiting: list[Workload]) -> None:
+    shapes = queue.line.shapes.values()
+    _same(f"line of {queue.name}", Counter(each for shape in shapes for each in shape.workloads()), Counter(waiting))
+    for shape in shapes:
+        _same("the first of a shape", shape.rank(), min(lane.rank() for lane in shape.lanes.values()))
+    head = queue.line.head()
+    _same("the head", head.rank() if head else None, min((shape.rank() for shape in queue.line.awake), default=None))
+
+
+def _total(usages: Iterable[Usage]) -> dict[FlavorResource, int]:
+    total: Counter[FlavorResource] = Counter()
+    for usage in usages:
+        total.update(usage)
+    return _nonzero(total)
+
+
+def _nonzero(amounts: Mapping[_Key, int]) -> dict[_Key, int]:
+    return {key: amount for key, amount in amounts.items() if amount}
+
+
+def _same(what: str, kept: object, recomputed: object) -> None:
+    if kept != recomputed:
+        raise AssertionError(f"{what}: the engine has {kept}, but it comes to {recomputed}")

@@ -1,0 +1,130 @@
+"""Who holds what. Every booking that lasts beyond a cycle is made and ended here."""
+
+from __future__ import annotations
+
+from itertools import count
+
+from vez.engine.catalog import Catalog
+from vez.engine.nodes import HOSTNAME, Fleet, Node, Pod, add, footprint
+from vez.engine.queues import LocalQueue
+from vez.engine.spec import Admission, PodSetAdmission, Usage, WorkloadSpec
+from vez.engine.usage import Decay
+from vez.engine.workload import Booking, Seat, State, Workload
+
+
+class Ledger:
+    def __init__(self, fleet: Fleet, catalog: Catalog, decay: Decay | None) -> None:
+        self.leaving: dict[Workload, None] = {}
+        self.decay = decay
+        self._fleet = fleet
+        self._catalog = catalog
+        self._admissions = count()
+
+    def open(self, workload: Workload, booking: Booking, since: float) -> None:
+        workload.state, workload.booking = State.ADMITTED, booking
+        workload.admitted = (since, next(self._admissions))
+        booking.put()
+        booking.queue.enlist(workload)
+        self._count(workload, 1)
+        for node, amounts, pods, _ in booking.seats:
+            add(node.booked.setdefault(workload.key, {}), amounts, pods)
+            if node.pods:
+                node.recount()
+
+    def mark_leaving(self, workload: Workload) -> None:
+        workload.booking.queue.dismiss(workload)
+        workload.state = State.LEAVING
+        self.leaving[workload] = None
+
+    def mark_stuck(self, workload: Workload) -> None:
+        workload.state = State.STUCK
+        del self.leaving[workload]
+
+    def close(self, workload: Workload) -> Booking:
+        booking, evicted = workload.booking, workload.state is not State.ADMITTED
+        if not evicted:
+            booking.queue.dismiss(workload)
+        self.leaving.pop(workload, None)
+        self._count(workload, -1)
+        booking.lift()
+        for node in dict.fromkeys(seat.node for seat in booking.seats):
+            del node.booked[workload.key]
+            if node.pods:
+                # The pod watch may lag behind. If these pods counted meanwhile, the preemptor would evict again.
+                for key, pod in node.pods.items() if evicted else ():
+                    if pod.workload == workload.key:
+                        self._fleet.put_pod(key, pod._replace(leaving=True))
+                node.recount()
+        workload.state = State.ASIDE
+        del workload.booking
+        return booking
+
+    def _count(self, workload: Workload, sign: int) -> None:
+        local, booking = workload.local, workload.booking
+        booking.queue.reserving += sign
+        local.reserving += sign
+        for key, amount in booking.quota.items():
+            local.usage[key] = local.usage.get(key, 0) + sign * amount
+
+    def charge_history(self, workload: Workload, now: float, sign: int = 1) -> None:
+        """Admission Fair Sharing's charge on admission, or its refund."""
+        if self.decay and workload.booking.queue.by_usage:
+            self.decay.charge(workload.local.history, workload.booking.quota, sign)
+            self.sample(workload.local, now)
+
+    def sample(self, local: LocalQueue, now: float) -> None:
+        if self.decay and local.queue and local.queue.by_usage:
+            self.decay.sample(local.history, local.usage, now)
+        self.rescore(local)
+
+    def rescore(self, local: LocalQueue) -> None:
+        by_usage = local.queue is not None and local.queue.by_usage
+        local.set_score(self.decay.score(local.history, local.weight) if self.decay and by_usage else 0.0)
+
+    def read(self, spec: WorkloadSpec, admission: Admission) -> Booking:
+        """The booking that a recorded admission stands for."""
+        quota: Usage = {}
+        seats = []
+        pod_sets = {pod_set.name: (index, pod_set) for index, pod_set in enumerate(spec.pod_sets)}
+        for part in admission.pod_sets:
+            for resource, flavor in part.flavors.items():
+                quota[flavor, resource] = quota.get((flavor, resource), 0) + part.usage.get(resource, 0)
+            if part.domains and part.name in pod_sets:
+                index, pod_set = pod_sets[part.name]
+                seats += self._seats(part, Seat(Node(""), footprint(pod_set.requests), 0, index))
+        return Booking(self._catalog.queue(admission.cluster_queue), quota, seats)
+
+    def _seats(self, part: PodSetAdmission, sort: Seat) -> list[Seat]:
+        if part.levels[-1] == HOSTNAME:
+            return [sort._replace(node=self._fleet.host(values[-1]), pods=pods) for values, pods in part.domains]
+        # The admission names racks or the like, so any nodes there will do until the pods show up.
+        flavors = [self._catalog.flavors[name] for name in part.flavors.values() if name in self._catalog.flavors]
+        nodes = next((flavor.tree.nodes for flavor in flavors if flavor.levels), [])
+        seats = []
+        for values, pods in part.domains:
+            members = [node for node in nodes if tuple(map(node.labels.get, part.levels)) == values]
+            for node in members:
+                fitting = min(node.free.get(resource, 0) // amount for resource, amount in sort.amounts)
+                taken = pods if node is members[-1] else min(pods, max(0, fitting))
+                if taken:
+                    seats.append(sort._replace(node=node, pods=taken))
+                pods -= taken
+        return seats
+
+    def follow(self, workload: Workload, pod: Pod) -> Node | None:
+        """Move a seat to where a pod was bound, if kube-scheduler had the choice of node. Returns the node it left."""
+
+        def unused(node: Node) -> int:
+            booked = node.booked.get(workload.key, {}).get("pods", 0)
+            return booked - sum(each.workload == workload.key and not each.leaving for each in node.pods.values())
+
+        seats = workload.booking.seats
+        for index, seat in enumerate(seats) if unused(pod.node) < 0 else ():
+            if seat.pods and seat.amounts == pod.amounts and unused(seat.node) > 0:
+                seats[index] = seat._replace(pods=seat.pods - 1)
+                seats.append(seat._replace(node=pod.node, pods=1))
+                for node, pods in ((seat.node, -1), (pod.node, 1)):
+                    node.take(seat.amounts, pods)
+                    add(node.booked.setdefault(workload.key, {}), seat.amounts, pods)
+                return seat.node
+        return None

@@ -1,0 +1,128 @@
+"""The best way for one workload to start: as things stand, by evicting, or with fewer pods."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from vez.engine.assignment import Assignment
+from vez.engine.demand import Demand
+from vez.engine.flavors import FlavorChoice
+from vez.engine.queues import ClusterQueue, Flavor
+from vez.engine.spec import FlavorResource
+from vez.engine.victims import classic, fair
+from vez.engine.victims.search import Victims, VictimSearch, may_evict_anyone
+from vez.engine.waiting import Shape
+from vez.engine.workload import Booking, Workload, lifted
+
+
+@dataclass(slots=True, eq=False)
+class Nomination:
+    workload: Workload
+    assignment: Assignment
+    booking: Booking | None = None
+    """What it would hold. None if it cannot start."""
+    victims: Victims = field(default_factory=dict)
+    deferred: bool = False
+    """It counts on the room of workloads that are already leaving."""
+
+    @property
+    def queue(self) -> ClusterQueue:
+        return self.assignment.demand.queue
+
+    @property
+    def reserves(self) -> bool:
+        """It cannot start, and could not take its quota back either, so other queues must not borrow that now."""
+        assignment = self.assignment
+        return (
+            self.booking is None
+            and self.queue.spec.preemption.reclaim_within_cohort != "Any"
+            and assignment.complete
+            and assignment.placeable_ever()
+        )
+
+
+class Nominator:
+    def __init__(self, strategies: Sequence[str], excluded: tuple[str, ...]) -> None:
+        self.strategies = strategies
+        """Fair sharing's preemption strategies. Empty without fair sharing."""
+        self.era = 0
+        """Counts the ends of workloads and the changes of configuration."""
+        self._excluded = excluded
+
+    def demand(self, queue: ClusterQueue, shape: Shape, counts: tuple[int, ...] | None = None) -> Demand:
+        """What the shape asks for, in full unless other pod counts are given."""
+        demand = shape.demands.get(counts)
+        if demand is None:
+            pods = counts or [pod_set.count for pod_set in shape.pod_sets]
+            demand = shape.demands[counts] = Demand(queue, shape.pod_sets, pods, self._excluded)
+        return demand
+
+    def least_demand(self, queue: ClusterQueue, shape: Shape) -> Demand:
+        if all(pod_set.min_count is None for pod_set in shape.pod_sets):
+            return self.demand(queue, shape)
+        return self.demand(queue, shape, tuple(pod_set.min_count or pod_set.count for pod_set in shape.pod_sets))
+
+    def hopeless(self, queue: ClusterQueue, shape: Shape) -> bool:
+        """A quick test that is only true if a nomination would find nothing."""
+        least = self.least_demand(queue, shape)
+        return bool(least.refusal) or not (least.possible() or may_evict_anyone(queue, shape.priority))
+
+    def nominate(self, workload: Workload, queue: ClusterQueue, evict: bool = True) -> Nomination:
+        shape = workload.shape
+        evict = evict and may_evict_anyone(queue, workload.priority)
+        if shape.lost and (other := self._most_pods(workload, queue, shape, shape.lost, evict)).booking:
+            return other
+        return self._most_pods(workload, queue, shape, frozenset(), evict)
+
+    def _most_pods(
+        self, workload: Workload, queue: ClusterQueue, shape: Shape, avoid: frozenset[Flavor], evict: bool
+    ) -> Nomination:
+        """Partial admission: all pod sets shrink in step, by as little as lets the workload start."""
+        full = self._any_flavor(workload, self.demand(queue, shape), avoid, evict)
+        slack = [pod_set.count - (pod_set.min_count or pod_set.count) for pod_set in shape.pod_sets]
+        if full.booking or not (steps := sum(slack)):
+            return full
+
+        @cache
+        def shrunk(step: int) -> Nomination:
+            counts = tuple(each.count - most * step // steps for each, most in zip(shape.pod_sets, slack, strict=True))
+            return self._any_flavor(workload, self.demand(queue, shape, counts), avoid, evict)
+
+        step = bisect_left(range(steps + 1), True, key=lambda step: shrunk(step).booking is not None)
+        return shrunk(step) if step <= steps else full
+
+    def _any_flavor(self, workload: Workload, demand: Demand, avoid: frozenset[Flavor], evict: bool) -> Nomination:
+        """Flavors are chosen by quota. One that then has no room on its nodes must not hide the others."""
+
+        def oracle(key: FlavorResource, amount: int) -> list[Workload]:
+            search = VictimSearch(workload, demand.queue, {key: amount}, {key}, self.era)
+            return list(self._victims(search)) if evict else []
+
+        choice = FlavorChoice(demand.queue, bool(self.strategies), oracle)
+        first = latest = self._complete(workload, choice.assign(demand, avoid), evict)
+        while not latest.booking and latest.assignment.complete and latest.assignment.gangs:
+            avoid |= {gang.flavor for gang in latest.assignment.gangs}
+            latest = self._complete(workload, choice.assign(demand, avoid), evict)
+        return latest if latest.booking else first
+
+    def _complete(self, workload: Workload, assignment: Assignment, evict: bool) -> Nomination:
+        """Find the nodes for an assignment, and the victims if it takes any."""
+        if not assignment.complete:
+            return Nomination(workload, assignment)
+        if not assignment.contested and (booking := assignment.place()):
+            return Nomination(workload, assignment, booking)
+        if not evict or not assignment.placeable_ever():
+            return Nomination(workload, assignment)
+
+        assignment.contest_nodes()
+        queue = assignment.demand.queue
+        search = VictimSearch(workload, queue, assignment.quota, assignment.contested, self.era, assignment.placeable)
+        victims = self._victims(search)
+        with lifted(victims):
+            return Nomination(workload, assignment, assignment.place() if victims else None, victims)
+
+    def _victims(self, search: VictimSearch) -> Victims:
+        return fair.find_victims(search, self.strategies) if self.strategies else classic.find_victims(search)

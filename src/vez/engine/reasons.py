@@ -1,0 +1,180 @@
+"""Why a workload waits. Each reason is a value with its numbers, and `str` gives the sentence."""
+
+from typing import ClassVar
+
+from msgspec import Struct
+
+from vez.api import quantity
+
+
+def _amount(resource: str, units: int) -> str:
+    if resource.endswith("/gpu"):
+        return _count(units, "GPU")
+    return f"{quantity.from_units(resource, units)} {resource}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+class Reason(Struct, frozen=True):
+    condition: ClassVar[str] = "Pending"
+    """Kueue's reason for the condition QuotaReserved=False."""
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+
+class Deactivated(Reason, frozen=True):
+    def __str__(self) -> str:
+        return "The workload is deactivated; set spec.active to true to queue it again"
+
+
+class QueueUnavailable(Reason, frozen=True):
+    condition: ClassVar[str] = "Inadmissible"
+    cause: str
+    """The reason of the queue's Active condition, or LocalQueueDoesNotExist."""
+    message: str
+
+    @property
+    def kind(self) -> str:
+        return self.cause
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class NamespaceNotSelected(Reason, frozen=True):
+    namespace: str
+    cluster_queue: str
+
+    def __str__(self) -> str:
+        return (
+            f"The namespaceSelector of ClusterQueue {self.cluster_queue} does not match namespace {self.namespace}; "
+            "a selector of {} matches every namespace"
+        )
+
+
+class ResourceNotCovered(Reason, frozen=True):
+    resource: str
+    cluster_queue: str
+
+    def __str__(self) -> str:
+        return f"ClusterQueue {self.cluster_queue} has no quota for {self.resource}; add it to coveredResources"
+
+
+class NoMatchingFlavor(Reason, frozen=True):
+    pod_set: str
+    mismatches: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"No flavor suits pod set {self.pod_set}: {'; '.join(self.mismatches)}"
+
+
+class ExceedsQuota(Reason, frozen=True):
+    flavor: str
+    resource: str
+    needed: int
+    most: int
+
+    def __str__(self) -> str:
+        return (
+            f"Needs {_amount(self.resource, self.needed)} of flavor {self.flavor}, but its queue can never have "
+            f"more than {quantity.from_units(self.resource, self.most)}"
+        )
+
+
+class QuotaInUse(Reason, frozen=True):
+    flavor: str
+    resource: str
+    needed: int
+    available: int
+
+    def __str__(self) -> str:
+        return (
+            f"Needs {_amount(self.resource, self.needed)} of flavor {self.flavor}; "
+            f"quota is free for {quantity.from_units(self.resource, self.available)}"
+        )
+
+
+class NoRoom(Reason, frozen=True):
+    """The quota is there, but the nodes are not."""
+
+    flavor: str
+    pods: int
+    fitting: int
+    """How many of the pods can be placed."""
+    level: str | None
+    """The level that must hold them all, if any."""
+    resource: str
+    """The scarcest resource."""
+    per_pod: int
+    free: int
+    """On all the nodes that accept these pods."""
+    most_on_a_node: int
+    nodes: int
+    accepting: int
+    ever: bool
+    """Whether it would fit if every other workload left."""
+
+    @property
+    def kind(self) -> str:
+        return "NoRoom" if self.ever else "NoRoomEver"
+
+    def __str__(self) -> str:
+        if not self.nodes:
+            return f"No node has the labels of flavor {self.flavor} and of its topology"
+        if not self.accepting:
+            return (
+                f"None of the {_count(self.nodes, 'node')} of flavor {self.flavor} accepts its pods: "
+                "check for taints, cordons, nodes that are not Ready, and its node selector"
+            )
+        each = _amount(self.resource, self.per_pod)
+        free, most = (quantity.from_units(self.resource, units) for units in (self.free, self.most_on_a_node))
+        found = f"flavor {self.flavor} has {free} free"
+        if self.pods == 1:
+            sentence = f"Needs {each} on one node; {found}, but at most {most} together"
+        else:
+            where = f" in one {self.level}" if self.level else ""
+            sentence = f"Needs {self.pods} pods of {each}{where}; {found}, with room for {self.fitting} of them{where}"
+        return sentence if self.ever else f"{sentence}, and it would not fit even if every other workload left"
+
+
+class NoRoomTogether(Reason, frozen=True):
+    flavors: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"Each pod set fits alone, but not all of them together on the nodes of {' and '.join(self.flavors)}"
+
+
+class NoFlavorFits(Reason, frozen=True):
+    """What is wrong with each of several flavors, the most hopeful first."""
+
+    causes: tuple[Reason, ...]
+
+    @property
+    def kind(self) -> str:
+        return self.causes[0].kind
+
+    def __str__(self) -> str:
+        return ". ".join(map(str, self.causes))
+
+
+class BehindStrictHead(Reason, frozen=True):
+    cluster_queue: str
+
+    def __str__(self) -> str:
+        return f"It would fit, but ClusterQueue {self.cluster_queue} is StrictFIFO and a workload ahead of it does not"
+
+
+class KeptForAnotherQueue(Reason, frozen=True):
+    def __str__(self) -> str:
+        return "It would fit, but the cohort keeps the free quota for the blocked first workload of a StrictFIFO queue"
+
+
+class AwaitingVictims(Reason, frozen=True):
+    victims: int
+
+    def __str__(self) -> str:
+        return f"Room is kept for it, once {_count(self.victims, 'evicted workload')} stopped"

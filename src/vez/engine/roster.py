@@ -1,0 +1,130 @@
+"""Every workload that the engine knows, and its moves between the waiting lines and the ledger."""
+
+from __future__ import annotations
+
+from itertools import count
+
+from vez.engine import reasons
+from vez.engine.agenda import Agenda
+from vez.engine.catalog import Catalog
+from vez.engine.ledger import Ledger
+from vez.engine.queues import LocalQueue
+from vez.engine.scheduler import Scheduler
+from vez.engine.spec import Evict, EvictionReason, WorkloadSpec
+from vez.engine.workload import State, Workload
+
+
+class Roster:
+    def __init__(self, catalog: Catalog, ledger: Ledger, agenda: Agenda, scheduler: Scheduler) -> None:
+        self.workloads: dict[str, Workload] = {}
+        self.untold: dict[Workload, None] = {}
+        """Filed since reasons were last collected."""
+        self._catalog = catalog
+        self._ledger = ledger
+        self._agenda = agenda
+        self._scheduler = scheduler
+        self._arrivals = count()
+
+    def enter(self, spec: WorkloadSpec) -> Workload:
+        """Record a new or changed workload. Unless it holds quota, it is left aside for the caller to `file`."""
+        workload = self.workloads.get(spec.key)
+        if workload is None:
+            local = self._catalog.local(spec.namespace, spec.queue)
+            workload = self.workloads[spec.key] = Workload(spec, local, next(self._arrivals))
+            local.join(workload)
+            return workload
+
+        self.set_aside(workload)
+        running = workload.booking.queue if workload.state is State.ADMITTED else None
+        reprioritised = spec.priority != workload.priority
+        if running:
+            running.dismiss(workload)
+        workload.local.leave(workload)
+        workload.spec, workload.priority = spec, spec.priority
+        workload.local.join(workload)
+        if running:
+            running.enlist(workload)
+            if reprioritised:
+                self._agenda.freed(running)
+        return workload
+
+    def forget(self, workload: Workload) -> None:
+        self.vacate(workload)
+        del self.workloads[workload.key]
+        self.untold.pop(workload, None)
+        workload.local.leave(workload)
+        self._catalog.discard_if_gone(workload.local)
+
+    def file(self, workload: Workload) -> None:
+        """Put a workload where its own state and that of its queues say that it belongs."""
+        if workload.holds_quota:
+            if workload.state is State.ADMITTED and (reason := _must_stop(workload)):
+                self._ledger.mark_leaving(workload)
+                self._scheduler.decisions.append(Evict(workload.key, reason))
+            return
+        if workload.spec.queue != workload.local.name:
+            self._move(workload, self._catalog.local(workload.spec.namespace, workload.spec.queue))
+        queue = workload.local.queue
+        if self.obstacle(workload) or queue is None:
+            self.set_aside(workload)
+            self.untold[workload] = None
+        elif workload.state is State.ASIDE:
+            workload.state = State.WAITING
+            queue.line.add(workload)
+            self._agenda.stir(queue)
+            self.untold[workload] = None
+
+    def obstacle(self, workload: Workload) -> reasons.Reason | None:
+        """What keeps a workload out of the line."""
+        local = workload.local
+        if not workload.spec.active:
+            return reasons.Deactivated()
+        if problem := local.problem:
+            return reasons.QueueUnavailable(*problem)
+        assert local.queue
+        selector = local.queue.spec.namespace_selector
+        if selector is None or not selector.matches(self._catalog.labels_of(local.namespace)):
+            return reasons.NamespaceNotSelected(local.namespace, local.queue.name)
+        return None
+
+    def set_aside(self, workload: Workload) -> None:
+        """Take a workload out of its line, or end its claim."""
+        self._scheduler.due.pop(workload, None)
+        if workload.state is State.CLAIMING:
+            booking = self._scheduler.drop_claim(workload)
+            self._agenda.freed(booking.queue, (seat.node for seat in booking.seats))
+        elif workload.state is State.WAITING:
+            assert workload.local.queue
+            workload.local.queue.line.remove(workload)
+            workload.state = State.ASIDE
+            self._agenda.stir(workload.local.queue)
+
+    def vacate(self, workload: Workload) -> None:
+        """Take from a workload whatever it has: its place in line, its claim or its quota."""
+        if not workload.holds_quota:
+            self.set_aside(workload)
+            return
+        evicted = workload.state is not State.ADMITTED
+        booking = self._ledger.close(workload)
+        nodes = [seat.node for seat in booking.seats]
+        if evicted:
+            self._scheduler.stop_waiting_for(workload)
+            self._agenda.freed_by_eviction(booking.queue, nodes)
+        else:
+            self._agenda.freed(booking.queue, nodes)
+
+    def _move(self, workload: Workload, local: LocalQueue) -> None:
+        workload.local.leave(workload)
+        self._catalog.discard_if_gone(workload.local)
+        workload.local = local
+        local.join(workload)
+
+
+def _must_stop(workload: Workload) -> EvictionReason | None:
+    if not workload.spec.active:
+        return "Deactivated"
+    if workload.local.spec and workload.local.spec.stop_policy == "HoldAndDrain":
+        return "LocalQueueStopped"
+    if workload.booking.queue.spec.stop_policy == "HoldAndDrain":
+        return "ClusterQueueStopped"
+    return None

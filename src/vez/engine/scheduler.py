@@ -1,0 +1,182 @@
+"""The admission cycle, and the claims that keep freed room for whoever freed it."""
+
+from __future__ import annotations
+
+from vez.engine import turns
+from vez.engine.agenda import Agenda
+from vez.engine.ledger import Ledger
+from vez.engine.nomination import Nomination, Nominator
+from vez.engine.queues import ClusterQueue
+from vez.engine.spec import Admit, Decision, Evict, Preemption
+from vez.engine.waiting import Shape
+from vez.engine.workload import Booking, State, Workload, lifted
+
+
+class Scheduler:
+    def __init__(self, ledger: Ledger, agenda: Agenda, nominator: Nominator) -> None:
+        self.now = 0.0
+        self.decisions: list[Decision] = []
+        self.claimants: dict[Workload, None] = {}
+        self.due: dict[Workload, None] = {}
+        """Preemptors whose turn comes before any queue's, since their victims have left."""
+        self._ledger = ledger
+        self._agenda = agenda
+        self._nominator = nominator
+        self._in_turn = turns.by_share if nominator.strategies else turns.by_priority
+
+    def cycle(self) -> None:
+        """Give the head of each queue one try."""
+        if self.due:
+            self._serve_claimant(next(iter(self.due)))
+            return
+
+        heads = self._heads()
+        if all(self._nominator.hopeless(queue, shape) for queue, shape in heads):
+            for queue, shape in heads:
+                self._pass_over(queue, shape)
+            return
+
+        nominations = [self._nominate(shape.first(), queue) for queue, shape in heads]
+        hopefuls = sum(nomination.booking is not None for nomination in nominations)
+        reserved: list[Booking] = []
+        for nomination in self._in_turn(nominations):
+            if nomination.booking:
+                hopefuls -= 1
+                self._try(nomination, contended=len(nominations) > 1)
+                continue
+            if hopefuls and nomination.reserves:
+                reserved.append(_reservation(nomination))
+                reserved[-1].put()
+            self._pass_over(nomination.queue, nomination.workload.shape)
+        for booking in reserved:
+            booking.lift()
+
+    def _heads(self) -> list[tuple[ClusterQueue, Shape]]:
+        queues = [queue for queue in self._agenda.take() if not (queue.claimants and queue.strict)]
+        if len(queues) == 1 and not (queue := queues[0]).strict:
+            # With no other queue to take turns with, blocked shapes need not each have a cycle of their own.
+            for shape in [shape for shape in queue.line.awake if self._nominator.hopeless(queue, shape)]:
+                queue.line.park(shape)
+        return [(queue, head) for queue in queues if (head := queue.line.head())]
+
+    def _pass_over(self, queue: ClusterQueue, shape: Shape) -> None:
+        shape.lost = frozenset()
+        if not queue.strict:
+            queue.line.park(shape)
+            self._agenda.stir(queue)
+
+    def _nominate(self, workload: Workload, queue: ClusterQueue, claimant: bool = False) -> Nomination:
+        """Plan as if those who are leaving had left, so that nobody is evicted for room that is coming anyway."""
+        if not self._ledger.leaving:
+            return self._nominator.nominate(workload, queue)
+        with lifted(self._leaving_near(queue)):
+            nomination = self._nominator.nominate(workload, queue)
+        if nomination.booking and not nomination.victims and not nomination.booking.fits():
+            at_once = self._nominator.nominate(workload, queue, evict=False)
+            if at_once.booking or not claimant:
+                return at_once
+            nomination.deferred = True
+        return nomination
+
+    def _leaving_near(self, queue: ClusterQueue) -> list[Workload]:
+        flavors = {flavor.name for flavors in queue.groups.values() for flavor in flavors}
+        return [
+            workload
+            for workload in self._ledger.leaving
+            if workload.booking.queue.root is queue.root
+            or any(tree.flavor in flavors for seat in workload.booking.seats for tree in seat.node.trees)
+        ]
+
+    def _try(self, nomination: Nomination, contended: bool) -> None:
+        """Carry a nomination out, unless an earlier head of this cycle took its room or its victims."""
+        workload, queue = nomination.workload, nomination.queue
+        if contended and not self._still_fits(nomination):
+            quota_is_left = not nomination.victims and queue.fits(nomination.assignment.quota)
+            retry = self._nominate(workload, queue) if quota_is_left else None
+            if not (retry and retry.booking):
+                self._skip(nomination)
+                return
+            nomination = retry
+        self._carry_out(nomination)
+
+    def _still_fits(self, nomination: Nomination) -> bool:
+        assert nomination.booking
+        if not nomination.victims:
+            return nomination.booking.fits()
+        if any(victim.state is not State.ADMITTED for victim in nomination.victims):
+            return False
+        with lifted([*self._leaving_near(nomination.queue), *nomination.victims]):
+            return nomination.booking.fits()
+
+    def _skip(self, nomination: Nomination) -> None:
+        """It stays at the head, and tries its other flavors first in the next cycle."""
+        shape, queue = nomination.workload.shape, nomination.queue
+        lost = {option.flavor for option in nomination.assignment.options if not queue.fits(option.quota)}
+        if not lost <= shape.lost:
+            shape.lost |= lost
+            self._agenda.stir(queue)
+
+    def _carry_out(self, nomination: Nomination) -> None:
+        workload, queue, booking = nomination.workload, nomination.queue, nomination.booking
+        assert booking
+        workload.shape.lost = frozenset()
+        queue.line.remove(workload)
+        self._agenda.stir(queue)
+        if nomination.victims or nomination.deferred:
+            self._claim(nomination, booking)
+            return
+        self._ledger.open(workload, booking, self.now)
+        self._ledger.charge_history(workload, self.now)
+        admission = nomination.assignment.admission(booking)
+        self.decisions.append(Admit(workload.key, admission, queue.checks_on({flavor for flavor, _ in booking.quota})))
+
+    def _claim(self, nomination: Nomination, booking: Booking) -> None:
+        workload, queue = nomination.workload, nomination.queue
+        workload.state, workload.booking = State.CLAIMING, booking
+        workload.victims = set(nomination.victims or self._leaving_near(queue))
+        self.claimants[workload] = queue.claimants[workload] = None
+        booking.put()
+        for victim, reason in nomination.victims.items():
+            victim.evicted_by = (victim.evicted_by or {}) | {workload.key: self._nominator.era}
+            self._ledger.mark_leaving(victim)
+            preemption = Preemption(reason, workload.key, queue.path, victim.booking.queue.path)
+            self.decisions.append(Evict(victim.key, "Preempted", preemption))
+
+    def stop_waiting_for(self, victim: Workload) -> None:
+        for claimant in self.claimants:
+            assert claimant.victims is not None
+            claimant.victims.discard(victim)
+            if not claimant.victims or victim.state is State.STUCK:
+                self.due[claimant] = None
+
+    def drop_claim(self, workload: Workload) -> Booking:
+        booking = workload.booking
+        booking.lift()
+        del self.claimants[workload], booking.queue.claimants[workload], workload.booking
+        workload.state, workload.victims = State.ASIDE, None
+        return booking
+
+    def _serve_claimant(self, workload: Workload) -> None:
+        """Decide afresh, since nodes and quotas may have changed. Nobody else has a turn in between."""
+        del self.due[workload]
+        queue = workload.local.queue
+        assert queue
+        if workload.state is State.CLAIMING:
+            booking = self.drop_claim(workload)
+            self._agenda.freed_by_eviction(queue, (seat.node for seat in booking.seats))
+            workload.state = State.WAITING
+            queue.line.add(workload)
+        nomination = self._nominate(workload, queue, claimant=True)
+        if nomination.booking:
+            self._carry_out(nomination)
+
+
+def _reservation(nomination: Nomination) -> Booking:
+    """What a blocked head keeps from the heads after it: what it asks for, as far as its queue may still use that."""
+    queue, assignment = nomination.queue, nomination.assignment
+    quota = {}
+    for key, amount in assignment.quota.items():
+        nominal, borrowing_limit, _ = queue.quotas.get(key, (0, None, None))
+        limit = borrowing_limit if assignment.borrowing else 0
+        quota[key] = amount if limit is None else max(0, min(amount, nominal + limit - queue.usage.get(key, 0)))
+    return Booking(queue, quota, assignment.seats_if_alone())

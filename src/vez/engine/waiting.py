@@ -1,0 +1,149 @@
+"""The waiting line of a ClusterQueue.
+
+Workloads with the same pods and priority form a shape: if the first cannot start, none can, so the whole shape is
+parked until something frees room. Within a shape, each LocalQueue has a lane, so that a change in one team's past usage
+moves a few lanes and not every workload.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from heapq import heapify, heappop, heappush
+from itertools import count
+from typing import TYPE_CHECKING
+
+from vez.engine.spec import PodSet
+
+if TYPE_CHECKING:
+    from vez.engine.demand import Demand
+    from vez.engine.queues import Flavor, LocalQueue
+    from vez.engine.workload import Workload
+
+Rank = tuple[float, ...]
+"""Lower goes first."""
+
+
+def _age(workload: Workload) -> tuple[float, int]:
+    return workload.spec.created, workload.arrival
+
+
+class Lane:
+    __slots__ = ("local", "shape", "ticket", "workloads")
+
+    def __init__(self, shape: Shape, local: LocalQueue) -> None:
+        self.shape = shape
+        self.local = local
+        self.workloads: list[Workload] = []
+        """Oldest first."""
+        self.ticket = -1
+        """Which of its entries in the shape's heap is the current one."""
+
+    def rank(self) -> Rank:
+        first = self.workloads[0]
+        return self.local.score, -first.priority, first.spec.created, first.arrival
+
+
+class Shape:
+    __slots__ = ("demands", "heap", "lanes", "line", "lost", "pod_sets", "priority", "reported")
+
+    def __init__(self, line: Line, pod_sets: tuple[PodSet, ...], priority: int) -> None:
+        self.line = line
+        self.pod_sets = pod_sets
+        self.priority = priority
+        self.lanes: dict[LocalQueue, Lane] = {}
+        self.heap: list[tuple[Rank, int, Lane]] = []
+        self.demands: dict[tuple[int, ...] | None, Demand] = {}
+        """What it asks of its queue, by pod counts."""
+        self.lost: frozenset[Flavor] = frozenset()
+        """Flavors in which another queue's head just went first, so that its next try is on the others."""
+        self.reported = ""
+        """The kind of reason that its workloads were last told."""
+
+    def _top(self) -> tuple[Rank, int, Lane]:
+        heap = self.heap
+        while heap[0][1] != heap[0][2].ticket:
+            heappop(heap)
+        return heap[0]
+
+    def rank(self) -> Rank:
+        return self._top()[0]
+
+    def first(self) -> Workload:
+        return self._top()[2].workloads[0]
+
+    def workloads(self) -> list[Workload]:
+        return [workload for lane in self.lanes.values() for workload in lane.workloads]
+
+
+class Line:
+    def __init__(self) -> None:
+        self.shapes: dict[tuple[tuple[PodSet, ...], int], Shape] = {}
+        self.awake: dict[Shape, None] = {}
+        self._order: list[Shape] | None = None
+        """The awake shapes, last first, while nothing has changed their order."""
+        self._tickets = count()
+
+    def add(self, workload: Workload) -> None:
+        key = (workload.spec.pod_sets, workload.priority)
+        shape = self.shapes.get(key)
+        if shape is None:
+            shape = self.shapes[key] = Shape(self, *key)
+            self.awake[shape] = None
+        lane = shape.lanes.get(workload.local)
+        if lane is None:
+            lane = shape.lanes[workload.local] = Lane(shape, workload.local)
+            workload.local.lanes[lane] = None
+        insort(lane.workloads, workload, key=_age)
+        workload.lane = lane
+        if lane.workloads[0] is workload:
+            self.reorder(lane)
+
+    def remove(self, workload: Workload) -> None:
+        lane, workload.lane = workload.lane, None
+        assert lane
+        shape = lane.shape
+        index = bisect_left(lane.workloads, _age(workload), key=_age)
+        del lane.workloads[index]
+        if index:
+            return
+        if lane.workloads:
+            self.reorder(lane)
+            return
+        lane.ticket = -1
+        self._order = None
+        del shape.lanes[lane.local], lane.local.lanes[lane]
+        if not shape.lanes:
+            del self.shapes[shape.pod_sets, shape.priority]
+            self.awake.pop(shape, None)
+
+    def reorder(self, lane: Lane) -> None:
+        """The lane's first workload or its rank changed."""
+        shape = lane.shape
+        lane.ticket = next(self._tickets)
+        heappush(shape.heap, (lane.rank(), lane.ticket, lane))
+        if len(shape.heap) > 2 * len(shape.lanes) + 8:
+            shape.heap = [entry for entry in shape.heap if entry[1] == entry[2].ticket]
+            heapify(shape.heap)
+        self._order = None
+
+    def head(self) -> Shape | None:
+        """The first of the shapes that are not parked."""
+        if self._order is None:
+            self._order = sorted(self.awake, key=Shape.rank, reverse=True)
+        return self._order[-1] if self._order else None
+
+    def park(self, shape: Shape) -> None:
+        self.awake.pop(shape, None)
+        if self._order and self._order[-1] is shape:
+            self._order.pop()
+        else:
+            self._order = None
+
+    def wake(self) -> None:
+        if len(self.awake) < len(self.shapes):
+            self.awake = dict.fromkeys(self.shapes.values())
+            self._order = None
+
+    def forget_demands(self) -> None:
+        for shape in self.shapes.values():
+            shape.demands = {}
