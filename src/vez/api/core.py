@@ -4,30 +4,32 @@
 
 import re
 from collections.abc import Mapping
+from typing import Annotated
 
 import msgspec
 from msgspec import Raw, field
 
 from vez.api import quantity
 from vez.api.meta import Condition, LabelSelectorRequirement, ObjectMeta, is_true
-from vez.api.model import Model, Timestamp, Value, from_dict
+from vez.api.model import Model, Schema, Timestamp, Value, from_dict, one_of
 from vez.api.quantity import ResourceList
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_Effect = Annotated[str, one_of("NoSchedule", "PreferNoSchedule", "NoExecute")]
 
 
 class Taint(Value, kw_only=True, frozen=True):
     key: str
     value: str = ""
-    effect: str
+    effect: _Effect
 
 
 class Toleration(Value, kw_only=True, frozen=True):
     key: str = ""
-    operator: str = ""
-    """Equal, which is also what an empty one means, or Exists."""
+    operator: Annotated[str, one_of("Equal", "Exists")] = ""
+    """An empty one means Equal."""
     value: str = ""
-    effect: str = ""
+    effect: _Effect = ""
     toleration_seconds: int | None = None
 
     def tolerates(self, taint: Taint) -> bool:
@@ -71,7 +73,9 @@ class NodeSelector(Model, kw_only=True):
 
 
 class NodeAffinity(Model, kw_only=True):
-    required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+    required_during_scheduling_ignored_during_execution: (
+        Annotated[NodeSelector, Schema(required=["nodeSelectorTerms"])] | None
+    ) = None
 
 
 class Affinity(Model, kw_only=True):

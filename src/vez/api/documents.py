@@ -92,13 +92,17 @@ def _explain(error: yaml.YAMLError, text: str, path: Path) -> str:
         line = text.count("\n", 0, control.start() if control else 0) + 1
         return f"{path}:{line}: has a control character; remove it, and save the file as UTF-8 text"
     line = error.problem_mark.line + 1
-    source = "".join(text.split("\n", line)[line - 1 : line])
-    if "\t" in source[: error.problem_mark.column + 1]:
+    start = error.context_mark.line + 1 if error.context_mark else line
+    lines = text.split("\n", line)[:line]
+    if "\t" in lines[-1][: error.problem_mark.column + 1]:
         fix = "indent with spaces, not tabs"
-    elif "\u00a0" in source:
-        fix = "replace its no-break spaces with plain ones"
+    elif lines[-1].startswith("```"):
+        fix = "remove the ``` around the text"
+    elif any("\u00a0" in source for source in lines[-2:]):
+        fix = "replace the no-break spaces here or just above with plain ones"
+    elif any(source.lstrip().startswith("//") for source in lines[-3:]):
+        fix = "remove the // comment"
     else:
-        start = error.context_mark.line + 1 if error.context_mark else line
         fix = "check the indentation, quotes and brackets" + (f" from line {start} on" if start != line else "")
     return f"{path}:{line}: is not valid YAML or JSON ({error.problem}); {fix}"
 

@@ -77,6 +77,8 @@ def _objects(document: documents.Document) -> Iterator[Manifest]:
             line = document.lines.get((id(items), index), document.line)
             yield from _objects(documents.Document(item, document.path, line, document.lines))
         return
+    if "items" in body:
+        raise UserError(f"{document.where('kind')}: has items, but its kind is {show(kind)}; write kind: List")
     _text(document, body, "apiVersion")
     metadata = body.get("metadata")
     if not isinstance(metadata, dict):

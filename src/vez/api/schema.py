@@ -33,11 +33,17 @@ _QUANTITY: JSONSchema = {
     "pattern": quantity.PATTERN,
     INT_OR_STRING: True,
 }
+_derived: dict[type[msgspec.Struct], JSONSchema] = {}
 
 
-@cache
 def of(struct: type[msgspec.Struct]) -> JSONSchema:
     """The schema of a model. It is shared, so do not change it."""
+    if struct not in _derived:
+        _derived[struct] = _derive(struct)
+    return _derived[struct]
+
+
+def _derive(struct: type[msgspec.Struct]) -> JSONSchema:
     hints = typing.get_type_hints(struct, include_extras=True)
     fields = msgspec.structs.fields(struct)
     schema: JSONSchema = {
@@ -111,9 +117,7 @@ def _check_object(schema: JSONSchema, value: Any, path: str, verdict: Verdict) -
             elif KEEP_UNKNOWN in schema and len(verdict.warnings) < MAX_FINDINGS:
                 guess = nearest(key, properties)
                 fix = f"did you mean {guess}?" if guess else f"remove it, or use {alternatives(properties)}"
-                verdict.warn(
-                    prefix + (key if key.isprintable() and len(key) < 80 else show(key)), f"unknown field; {fix}"
-                )
+                verdict.warn(prefix + key[:80], f"unknown field; {fix}")
         for key in schema.get("required", ()):
             if value.get(key) is None:
                 choices = properties[key].get("enum")

@@ -12,10 +12,16 @@ class Verdict:
     warnings: list[str] = field(default_factory=list)
 
     def refuse(self, path: str, why: str) -> None:
-        self.problems.append(f"{path}: {why}")
+        self.problems.append(_line(path, why))
 
     def warn(self, path: str, why: str) -> None:
-        self.warnings.append(f"{path}: {why}")
+        self.warnings.append(_line(path, why))
+
+
+def _line(path: str, why: str) -> str:
+    """Keys come from the user, and the API server drops a warning that has a control character in it."""
+    text = f"{path}: {why}"
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def show(value: object) -> str:

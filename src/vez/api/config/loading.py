@@ -104,7 +104,7 @@ def _duration(_: type, text: object) -> times.Duration:
 def _raise_first(problems: list[str], document: documents.Document) -> None:
     if problems:
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
-        raise UserError(f"{document.where(problems[0].partition(': ')[0])}: {' '.join(problems[0].split())}{more}")
+        raise UserError(f"{document.where(problems[0].partition(': ')[0])}: {problems[0]}{more}")
 
 
 def _check(config: Configuration, verdict: Verdict) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 from vez.api import kinds, schema
 from vez.api.model import from_dict
 from vez.api.review import flavors, jobs, queues, templates, workloads
-from vez.api.review.defaulting import as_created, defaults
+from vez.api.review.defaulting import DEFAULTED_KINDS, as_created, defaults
 from vez.api.verdict import Verdict
 
-__all__ = ["REVIEWED_KINDS", "Verdict", "as_created", "defaults", "review"]
+__all__ = ["DEFAULTED_KINDS", "REVIEWED_KINDS", "Verdict", "as_created", "defaults", "review"]
 
 _RULES: dict[str, Callable[[Any, Verdict], None]] = {
     "ClusterQueue": queues.check_cluster_queue,

@@ -8,48 +8,43 @@ from vez.api import kinds, names, quantity, schema
 
 PatchOperation = dict[str, Any]
 
-_QUOTAS = "spec/resourceGroups/*/flavors/*/resources/*"
-_POD = "spec/podSets/*/template/spec"
+DEFAULTED_KINDS = (kinds.CLUSTER_QUEUE, kinds.RESOURCE_FLAVOR)
+"""For every other kind `defaults` is empty, so it needs no mutating webhook."""
 
-# Kueue rewrites these two kinds on creation, which turns a bare 0.5, refused by the CRDs, into "500m".
-_QUANTITIES = {
-    "ClusterQueue": (
-        f"{_QUOTAS}/nominalQuota",
-        f"{_QUOTAS}/borrowingLimit",
-        f"{_QUOTAS}/lendingLimit",
-        "spec/fairSharing/weight",
-    ),
-    "Workload": (
-        f"{_POD}/containers/*/resources/*/*",
-        f"{_POD}/initContainers/*/resources/*/*",
-        f"{_POD}/resources/*/*",
-        f"{_POD}/overhead/*",
-    ),
-}
+_QUOTAS = "spec/resourceGroups/*/flavors/*/resources/*"
+_QUANTITIES = (
+    f"{_QUOTAS}/nominalQuota",
+    f"{_QUOTAS}/borrowingLimit",
+    f"{_QUOTAS}/lendingLimit",
+    "spec/fairSharing/weight",
+)
 
 
 def defaults(kind_name: str, obj: dict[str, Any]) -> list[PatchOperation]:
     """The JSON patch that the mutating webhook answers with when this object is created."""
-    metadata = obj.get("metadata")
-    if not isinstance(metadata, dict) or metadata.get("deletionTimestamp"):
+    kind, metadata = kinds.BY_NAME[kind_name], obj.get("metadata")
+    if kind not in DEFAULTED_KINDS or not isinstance(metadata, dict) or metadata.get("deletionTimestamp"):
         return []
     patch = []
-    if kind_name in ("ClusterQueue", "ResourceFlavor"):
-        finalizers = metadata.get("finalizers") or []
-        if isinstance(finalizers, list) and names.RESOURCE_IN_USE_FINALIZER not in finalizers:
-            patch.append(_add("/metadata/finalizers", [*finalizers, names.RESOURCE_IN_USE_FINALIZER]))
-    if kind_name in ("ClusterQueue", "ResourceFlavor", "Workload") and obj.get("spec") is None:
-        spec = schema.of(kinds.BY_NAME[kind_name].model)["properties"]["spec"]
-        patch.append(_add("/spec", schema.fill_defaults(spec, {})))
-    if kind_name == "ClusterQueue":
-        for pointer, quota in _find(obj, _QUOTAS.split("/")):
-            if isinstance(quota, dict) and quota.get("nominalQuota") is None:
-                patch.append(_add(f"{pointer}/nominalQuota", "0"))
-    for place in _QUANTITIES.get(kind_name, ()):
-        for pointer, amount in _find(obj, place.split("/")):
-            if isinstance(amount, float):
-                patch.append({"op": "replace", "path": pointer, "value": quantity.canonical(amount)})
+    finalizers = metadata.get("finalizers") or []
+    if isinstance(finalizers, list) and names.RESOURCE_IN_USE_FINALIZER not in finalizers:
+        patch.append(_add("/metadata/finalizers", [*finalizers, names.RESOURCE_IN_USE_FINALIZER]))
+    if obj.get("spec") is None:
+        patch.append(_add("/spec", schema.fill_defaults(schema.of(kind.model)["properties"]["spec"], {})))
+    if kind is kinds.CLUSTER_QUEUE:
+        patch += _quota_defaults(obj)
     return patch
+
+
+def _quota_defaults(queue: dict[str, Any]) -> Iterator[PatchOperation]:
+    """Kueue's webhook writes a ClusterQueue out anew, so it accepts two things that the CRD alone would refuse."""
+    for pointer, quota in _find(queue, _QUOTAS.split("/")):
+        if isinstance(quota, dict) and quota.get("nominalQuota") is None:
+            yield _add(f"{pointer}/nominalQuota", "0")
+    for place in _QUANTITIES:
+        for pointer, amount in _find(queue, place.split("/")):
+            if isinstance(amount, float):
+                yield _add(pointer, quantity.canonical(amount))
 
 
 def as_created(kind_name: str, manifest: dict[str, Any]) -> dict[str, Any]:
@@ -59,11 +54,11 @@ def as_created(kind_name: str, manifest: dict[str, Any]) -> dict[str, Any]:
     if "status" in root["properties"]:
         obj.pop("status", None)
     for operation in defaults(kind_name, obj):
-        *parents, key = (step.replace("~1", "/").replace("~0", "~") for step in operation["path"].split("/")[1:])
+        *parents, key = operation["path"].split("/")[1:]
         target: Any = obj
         for step in parents:
             target = target[int(step) if isinstance(target, list) else step]
-        target[int(key) if isinstance(target, list) else key] = operation["value"]
+        target[key] = operation["value"]
     return obj
 
 
@@ -72,12 +67,11 @@ def _add(pointer: str, value: object) -> PatchOperation:
 
 
 def _find(value: Any, steps: Sequence[str], pointer: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value at a path in which `*` is any key or index, with its JSON pointer. The object may be malformed."""
+    """Each value at a path in which `*` is any index, with its JSON pointer. The object may be malformed."""
     if not steps:
         yield pointer, value
     elif isinstance(value, list) and steps[0] == "*":
         for index, item in enumerate(value):
             yield from _find(item, steps[1:], f"{pointer}/{index}")
-    elif isinstance(value, dict):
-        for key in value if steps[0] == "*" else value.keys() & {steps[0]}:
-            yield from _find(value[key], steps[1:], f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}")
+    elif isinstance(value, dict) and steps[0] in value:
+        yield from _find(value[steps[0]], steps[1:], f"{pointer}/{steps[0]}")

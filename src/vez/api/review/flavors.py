@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from vez.api import labels, names
 from vez.api.core import Taint, Toleration
 from vez.api.queues import ResourceFlavor, Topology
-from vez.api.verdict import Verdict, alternatives, show
-
-_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+from vez.api.verdict import Verdict, show
 
 
 def check_flavor(flavor: ResourceFlavor, verdict: Verdict) -> None:
@@ -39,7 +37,6 @@ def _check_taints(taints: Sequence[Taint], verdict: Verdict) -> None:
         path = f"spec.nodeTaints[{index}]"
         labels.check_key(taint.key, f"{path}.key", verdict)
         labels.check_value(taint.value, f"{path}.value", verdict)
-        _check_effect(taint.effect, path, verdict)
         if (taint.key, taint.effect) in seen:
             verdict.refuse(path, "repeats the key and the effect of an earlier taint; remove one")
         seen.add((taint.key, taint.effect))
@@ -52,19 +49,10 @@ def check_tolerations(tolerations: Sequence[Toleration], base: str, verdict: Ver
             labels.check_key(toleration.key, f"{path}.key", verdict)
         elif toleration.operator != "Exists":
             verdict.refuse(f"{path}.key", "is empty; set it, or use the operator Exists to tolerate every taint")
-        if toleration.operator not in ("", "Equal", "Exists"):
-            verdict.refuse(f"{path}.operator", f"{show(toleration.operator)} is not supported; use Equal or Exists")
         if toleration.operator == "Exists" and toleration.value:
             verdict.refuse(f"{path}.value", "is not used by the operator Exists; remove it, or use Equal")
-        if toleration.effect:
-            _check_effect(toleration.effect, path, verdict)
         if toleration.toleration_seconds is not None and toleration.effect != "NoExecute":
             verdict.refuse(f"{path}.tolerationSeconds", "needs the effect NoExecute; set that, or remove this")
-
-
-def _check_effect(effect: str, path: str, verdict: Verdict) -> None:
-    if effect not in _EFFECTS:
-        verdict.refuse(f"{path}.effect", f"{show(effect)} is not supported; use {alternatives(_EFFECTS)}")
 
 
 def check_topology(topology: Topology, verdict: Verdict) -> None:

@@ -158,7 +158,7 @@ def _check_policies(spec: ClusterQueueSpec, verdict: Verdict) -> None:
     if choice.preference is not None and {choice.when_can_borrow, choice.when_can_preempt} != {"TryNextFlavor"}:
         verdict.refuse(
             "spec.flavorFungibility.preference",
-            "applies only if every flavor is tried; set whenCanBorrow and whenCanPreempt to TryNextFlavor, or remove it",
+            "needs every flavor to be tried; set whenCanBorrow and whenCanPreempt to TryNextFlavor, or remove it",
         )
 
 

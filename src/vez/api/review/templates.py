@@ -15,20 +15,20 @@ MAX_PODS = 1_000_000
 
 
 class _Named(Model, kw_only=True):
-    name: str = ""
+    name: str
 
 
 class _Variable(_Named, kw_only=True):
     value: str = ""
 
 
-class _Port(_Named, kw_only=True):
-    container_port: Int32 = 0
+class _Port(Model, kw_only=True):
+    container_port: Int32
     protocol: Annotated[str, Schema(default="TCP")] = "TCP"
 
 
 class _Mount(_Named, kw_only=True):
-    mount_path: str = ""
+    mount_path: str
 
 
 class _Container(_Named, kw_only=True):
@@ -38,17 +38,24 @@ class _Container(_Named, kw_only=True):
     env: Annotated[list[_Variable], keyed_by("name")] = []
     ports: Annotated[list[_Port], keyed_by("containerPort", "protocol")] = []
     volume_mounts: Annotated[list[_Mount], keyed_by("mountPath")] = []
+    resources: core.ResourceRequirements | None = None
 
 
-class _PodShape(Model, kw_only=True):
-    """The types and the unique keys in the parts of a pod that vez otherwise only copies."""
-
+class _Pod(Model, kw_only=True):
     containers: Annotated[list[_Container], keyed_by("name")]
     init_containers: Annotated[list[_Container], keyed_by("name")] = []
+    resources: core.ResourceRequirements | None = None
+    overhead: quantity.ResourceList = {}
+    affinity: core.Affinity | None = None
     volumes: Annotated[list[_Named], keyed_by("name")] = []
     scheduling_gates: Annotated[list[_Named], keyed_by("name")] = []
-    image_pull_secrets: Annotated[list[_Named], keyed_by("name")] = []
     resource_claims: Annotated[list[_Named], keyed_by("name")] = []
+
+
+class _Template(Model, kw_only=True):
+    """The types, required fields and unique keys that Kueue's CRD demands in the commonly written parts of a pod."""
+
+    spec: _Pod | None = None
 
 
 def read(template: msgspec.Raw, path: str, verdict: Verdict) -> core.PodTemplateSpec | None:
@@ -67,9 +74,8 @@ def refuse_unreadable(error: Exception, path: str, verdict: Verdict) -> None:
 
 
 def check_shape(template: msgspec.Raw, path: str, verdict: Verdict) -> None:
-    """For a template that the API server has not checked as part of a job. It must be readable."""
-    spec = msgspec.json.decode(template).get("spec") or {}
-    schema.check(schema.partial(_PodShape), spec, f"{path}.spec", verdict)
+    """For a template that the API server has not checked as part of a job."""
+    schema.check(schema.partial(_Template), msgspec.json.decode(template), path, verdict)
 
 
 def check_content(template: core.PodTemplateSpec, path: str, verdict: Verdict) -> None:

@@ -50,9 +50,10 @@ def _check_pod_set(pod_set: PodSet, path: str, standalone: bool, verdict: Verdic
     if pod_set.topology_request is not None:
         _check_topology_request(pod_set.topology_request, f"{path}.topologyRequest", verdict)
     path += ".template"
-    if (template := templates.read(pod_set.template, path, verdict)) is not None:
-        if standalone:
-            templates.check_shape(pod_set.template, path, verdict)
+    found = len(verdict.problems)
+    if standalone:
+        templates.check_shape(pod_set.template, path, verdict)
+    if len(verdict.problems) == found and (template := templates.read(pod_set.template, path, verdict)):
         templates.check_content(template, path, verdict)
         unsupported.check_pod(template.spec, f"{path}.spec", verdict)
 
@@ -131,7 +132,7 @@ def _check_placement(assignment: TopologyAssignment, base: str, verdict: Verdict
         if len(part.values_per_level) != len(assignment.levels):
             verdict.refuse(f"{path}.valuesPerLevel", f"give one entry for each of the {len(assignment.levels)} levels")
         choices = [("podCounts", part.pod_counts.universal, part.pod_counts.individual)] + [
-            (f"valuesPerLevel[{level}]", values.universal, values.individual and values.individual.roots)
+            (f"valuesPerLevel[{level}]", values.universal, values.individual.roots if values.individual else None)
             for level, values in enumerate(part.values_per_level)
         ]
         for key, universal, individual in choices:

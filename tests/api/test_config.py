@@ -1,0 +1,97 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from vez.api import config
+from vez.errors import UserError
+
+HEAD = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"
+
+
+def load(folder: Path, text: str) -> config.Configuration:
+    (folder / "config.yaml").write_bytes(text.encode())
+    return config.load(folder / "config.yaml")
+
+
+def test_the_defaults_are_kueues(tmp_path: Path) -> None:
+    loaded = load(tmp_path, HEAD)
+    assert loaded == config.load(None)
+    assert loaded.integrations.frameworks == ["batch/job"]
+    assert (loaded.fair_sharing, loaded.admission_fair_sharing, loaded.client_connection) == (None, None, None)
+    assert (loaded.webhook.port, loaded.leader_election.lease_duration) == (9443, 15)
+    assert config.unsupported(loaded) == []
+
+
+def test_defaults_follow_the_namespace(tmp_path: Path) -> None:
+    loaded = load(tmp_path, HEAD + "namespace: queue\nleaderElection: {resourceNamespace: '', retryPeriod: 0s}\n")
+    selector = loaded.managed_jobs_namespace_selector
+    managed = [
+        name for name in ("queue", "kube-system", "team") if selector.matches({"kubernetes.io/metadata.name": name})
+    ]
+    assert managed == ["team"]
+    assert (loaded.leader_election.resource_namespace, loaded.leader_election.retry_period) == ("queue", 2)
+
+
+def test_a_file_from_windows(tmp_path: Path) -> None:
+    text = (
+        f"\ufeff{HEAD}admissionFairSharing:\n  usageHalfLifeTime: 168h\n  resourceWeights: {{memory: 1e-9, cpu: 2}}\n"
+    )
+    usage = load(tmp_path, text.replace("\n", "\r\n")).admission_fair_sharing
+    assert usage is not None
+    assert (usage.usage_half_life_time, usage.usage_sampling_interval) == (604800, 300)
+    assert usage.resource_weights == {"memory": 1e-9, "cpu": 2}
+
+
+def test_each_setting_without_effect_is_named(tmp_path: Path) -> None:
+    text = """\
+waitForPodsReady: {timeout: 10m}
+multiKueue: {}
+integrations: {frameworks: [batch/job, pod]}
+resources: {transformations: [{input: mig, outputs: {gpu: 0.5}}]}
+featureGates: {PriorityBoost: true}
+"""
+    assert [warning.partition(":")[0] for warning in config.unsupported(load(tmp_path, HEAD + text))] == [
+        "waitForPodsReady",
+        "multiKueue",
+        "integrations.frameworks (pod)",
+        "resources.transformations",
+        "featureGates.PriorityBoost",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("kind: ConfigMap\n", ":1: is a ConfigMap"),
+        (HEAD.replace("v1beta2", "v1beta1"), ':1: apiVersion is "config.kueue.x-k8s.io/v1beta1"'),
+        (HEAD + "---\n" + HEAD, ":4: a second document"),
+        (HEAD + "fairsharing: {}\n", ":3: fairsharing: unknown field; did you mean fairSharing?"),
+        (HEAD + "fairSharing: {}\n", ":3: fairSharing.preemptionStrategies: list"),
+        (HEAD + "fairSharing:\n  preemptionStrategies: [LessThanInitialShare, LessThanOrEqualToFinalShare]\n", ":4: "),
+        (HEAD + "admissionFairSharing:\n  usageHalfLifeTime: 7d\n", ":4: admissionFairSharing.usageHalfLifeTime: '7d'"),
+        (HEAD + "admissionFairSharing:\n  usageSamplingInterval: -5m\n", "is -5m0s"),
+        (HEAD + "admissionFairSharing:\n  resourceWeights:\n    a.io/gpu: -1\n", ":5: admissionFairSharing.resourceW"),
+        (HEAD + "integrations:\n  frameworks:\n  - batch/job\n  - job\n", ":6: integrations.frameworks[1]"),
+        (HEAD + "integrations: {externalFrameworks: [Foo]}\n", "Kind.version.group"),
+        (HEAD + "managedJobsNamespaceSelector: {}\n", "matches the namespace kube-system"),
+        (HEAD + "manageJobsWithoutQueueName: 'true'\n", "without quotes"),
+        (HEAD + "webhook: {port: 70000}\n", "at most 65535"),
+        (HEAD + "leaderElection: {leaseDuration: 5s}\n", "longer than renewDeadline"),
+        (HEAD + "resources: {quotaCheckStrategy: IgnoreUndeclared, excludeResourcePrefixes: [a]}\n", "remove one"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_a_problem_is_one_line_with_its_place(tmp_path: Path, text: str, message: str) -> None:
+    with pytest.raises(UserError, match=re.escape(message)) as error:
+        load(tmp_path, text)
+    assert str(error.value).startswith(str(tmp_path / "config.yaml"))
+    assert "\n" not in str(error.value)
+
+
+def test_the_documented_example_loads_without_warnings(tmp_path: Path) -> None:
+    page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    loaded = load(tmp_path, page.split("```yaml\n")[1].split("```")[0])
+    assert loaded.fair_sharing is not None
+    assert config.unsupported(loaded) == []
