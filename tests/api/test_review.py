@@ -152,8 +152,7 @@ REFUSED: list[tuple[str, str, Any, dict[str, Any]]] = [
 @pytest.mark.parametrize("kind", GOOD)
 def test_the_good_objects_pass(kind: str) -> None:
     verdict = review(kind, build(kind, {}), build(kind, {}))
-    assert verdict.problems == []
-    assert bool(verdict.warnings) == (kind == "AdmissionCheck")
+    assert (verdict.problems, verdict.warnings) == ([], [])
 
 
 @pytest.mark.parametrize(("kind", "path", "value", "setting"), REFUSED, ids=lambda value: str(value)[-40:])
@@ -234,6 +233,7 @@ def test_an_object_being_deleted_is_never_refused_or_given_a_finalizer() -> None
             {"migration": {"mode": "TryPreferredFlavors"}},
             "not support",
         ),
+        ("AdmissionCheck", "spec.controllerName", f"{K}multikueue", "not support"),
         ("Cohort", "spec.parentName", "x", "cycle"),
         ("Workload", "spec.preemptionGates", [{"name": "a"}], "not support"),
         ("Job", note("elastic-job"), "true", "not support"),

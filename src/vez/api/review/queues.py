@@ -1,6 +1,6 @@
 """The rules for ClusterQueues, LocalQueues, Cohorts and AdmissionChecks."""
 
-from vez.api import labels, quantity
+from vez.api import labels, names, quantity
 from vez.api.queues import (
     AdmissionCheck,
     ClusterQueue,
@@ -17,6 +17,11 @@ from vez.api.verdict import Verdict, show
 MAX_FLAVORS = 256
 MAX_RESOURCES = 256
 MAX_QUOTAS_PER_GROUP = 512
+
+_KUEUES_OWN_CHECKS = {
+    f"{names.GROUP}/provisioning-request": "ProvisioningRequests",
+    f"{names.GROUP}/multikueue": "MultiKueue",
+}
 
 
 def check_cluster_queue(queue: ClusterQueue, verdict: Verdict) -> None:
@@ -36,7 +41,6 @@ def check_cluster_queue(queue: ClusterQueue, verdict: Verdict) -> None:
     _check_policies(spec, verdict)
     _check_weight(spec.fair_sharing, verdict)
     if spec.admission_checks_strategy is not None:
-        unsupported.warn("spec.admissionChecksStrategy", "admission checks", verdict)
         flavors = {flavor.name for group in spec.resource_groups for flavor in group.flavors}
         for index, rule in enumerate(spec.admission_checks_strategy.admission_checks):
             for position, name in enumerate(rule.on_flavors):
@@ -77,7 +81,10 @@ def check_local_queue_update(new: LocalQueue, old: LocalQueue, verdict: Verdict)
 
 
 def check_admission_check(check: AdmissionCheck, verdict: Verdict) -> None:
-    unsupported.warn("kind AdmissionCheck", "admission checks", verdict)
+    if feature := _KUEUES_OWN_CHECKS.get(check.spec.controller_name):
+        verdict.warn(
+            "spec.controllerName", f"vez does not support {feature} yet, so queues with this check stay inactive"
+        )
 
 
 def check_admission_check_update(new: AdmissionCheck, old: AdmissionCheck, verdict: Verdict) -> None:
