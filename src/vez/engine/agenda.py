@@ -1,78 +1,134 @@
-"""Which queues have anything to try. An event wakes only the queues that it can help."""
+"""Which queues have anything to try.
+
+Freed room is offered in the same order as in Kueue: first to whoever is at the head of a queue already (a StrictFIFO
+head, a victim that has just come back), and then to the parked workloads. Kueue takes a second over that; here the one
+follows the other at once.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from vez.engine.catalog import Catalog
 from vez.engine.nodes import Node
 from vez.engine.queues import ClusterQueue, queues_under
 from vez.engine.quota import QuotaNode
+from vez.engine.workload import Workload
 
-Queues = dict[ClusterQueue, None]
+GATHER_SECONDS = 1.0
+"""How long parked workloads wait for the rest of several evicted ones, lest small jobs nibble the room as it frees."""
+
+
+@dataclass(slots=True)
+class _Tree:
+    active: dict[ClusterQueue, None] = field(default_factory=dict)
+    """The queues that have a shape awake. A blocked StrictFIFO head stays here, since it reserves."""
+    in_full_swing: bool = False
+    """Parked or new workloads are having their turn, so there is nobody for whom to put a wake off."""
+    last_eviction: float = -GATHER_SECONDS
 
 
 class Agenda:
-    def __init__(self, catalog: Catalog) -> None:
-        self.retried: Queues = {}
+    def __init__(self, catalog: Catalog, leaving: dict[Workload, None]) -> None:
+        self.now = 0.0
+        self.retried: dict[ClusterQueue, None] = {}
         """Queues in which a reason for waiting may have changed."""
         self._catalog = catalog
-        self._active: dict[QuotaNode, Queues] = {}
-        """By root, the queues that have a shape awake. A blocked StrictFIFO head stays here, since it reserves."""
+        self._leaving = leaving
+        self._trees: dict[QuotaNode, _Tree] = {}
         self._stirred: dict[QuotaNode, None] = {}
         """The roots in which the next cycle may get further than the last."""
-        self._postponed: list[tuple[ClusterQueue, list[Node]]] = []
+        self._offers: dict[QuotaNode, dict[Node, None]] = {}
+        """The roots whose parked workloads have yet to hear of freed room, with the nodes that it is on."""
 
     @property
     def busy(self) -> bool:
-        return bool(self._stirred or self._postponed)
+        return bool(self._stirred) or any(not self._gathering(root) for root in self._offers)
 
-    def stirred(self, queue: ClusterQueue) -> bool:
-        return queue.root in self._stirred
+    @property
+    def next_timer(self) -> float | None:
+        return min((self._tree(root).last_eviction + GATHER_SECONDS for root in self._offers), default=None)
+
+    @property
+    def moving(self) -> bool:
+        """Whether the current cycle has changed anything so far."""
+        return bool(self._stirred)
+
+    def unsettled(self, queue: ClusterQueue) -> bool:
+        return queue.root in self._stirred or queue.root in self._offers
 
     def stir(self, queue: ClusterQueue) -> None:
         """Something changed in the queue's line, or in its tree."""
-        self._active.setdefault(queue.root, {})[queue] = None
+        self._tree(queue.root).active[queue] = None
         self._stirred[queue.root] = None
 
-    def wake(self, queues: Iterable[ClusterQueue]) -> None:
-        """Try again what these queues have parked."""
+    def arrived(self, queue: ClusterQueue) -> None:
+        """A new workload must not overtake the parked ones on its way to room that was freed in the same instant."""
+        self._tree(queue.root).in_full_swing = True
+        self.stir(queue)
+
+    def evicting(self, queue: ClusterQueue) -> None:
+        self._tree(queue.root).last_eviction = self.now
+
+    def freed(self, queue: ClusterQueue, nodes: Iterable[Node] = ()) -> None:
+        self._offers.setdefault(queue.root, {}).update(dict.fromkeys(nodes))
+        self.stir(queue)
+
+    def freed_nodes(self, nodes: Iterable[Node]) -> None:
+        for name in dict.fromkeys(tree.flavor for node in nodes for tree in node.trees):
+            self._wake(self._catalog.flavors[name].queues)
+
+    def take(self) -> list[ClusterQueue]:
+        """The queues of the next cycle. Their trees then rest unless they are stirred again."""
+        for root in [root for root in self._offers if self._offer_is_due(root)]:
+            self._wake(queues_under(root))
+            self.freed_nodes(self._offers.pop(root))
+        queues: list[ClusterQueue] = []
+        for root in self._stirred:
+            tree = self._trees[root]
+            tree.active = {queue: None for queue in tree.active if queue.line.awake}
+            tree.in_full_swing &= any(not queue.strict for queue in tree.active)
+            queues += tree.active
+        self._stirred = {}
+        return queues
+
+    def rest(self, queues: Iterable[ClusterQueue]) -> None:
+        """The cycle over these queues has ended."""
+        for queue in queues:
+            if queue.root not in self._stirred:
+                self._trees[queue.root].in_full_swing = False
+
+    def regroup(self) -> None:
+        """Follow the queues into their new trees."""
+        trees, stirred, offers = self._trees, self._stirred, self._offers
+        self._trees, self._stirred, self._offers = {}, {}, {}
+        for root, tree in trees.items():
+            for queue in dict.fromkeys([*tree.active, *(queues_under(root) if root in offers else ())]):
+                self._tree(queue.root).active[queue] = None
+                if root in offers:
+                    self.freed(queue, offers[root])
+                elif root in stirred:
+                    self.stir(queue)
+
+    def _tree(self, root: QuotaNode) -> _Tree:
+        if root not in self._trees:
+            self._trees[root] = _Tree()
+        return self._trees[root]
+
+    def _wake(self, queues: Iterable[ClusterQueue]) -> None:
         for queue in queues:
             if queue.line.shapes:
                 queue.line.wake()
                 self.retried[queue] = None
-                self.stir(queue)
+                self.arrived(queue)
 
-    def wake_users_of(self, nodes: Iterable[Node]) -> None:
-        for name in dict.fromkeys(tree.flavor for node in nodes for tree in node.trees):
-            self.wake(self._catalog.flavors[name].queues)
+    def _offer_is_due(self, root: QuotaNode) -> bool:
+        tree = self._trees[root]
+        first_in_line = root in self._stirred and any(queue.line.awake for queue in tree.active)
+        return tree.in_full_swing or not (first_in_line or self._gathering(root))
 
-    def freed(self, queue: ClusterQueue, nodes: Iterable[Node] = ()) -> None:
-        self.wake(queues_under(queue.root))
-        self.wake_users_of(nodes)
-
-    def freed_by_eviction(self, queue: ClusterQueue, nodes: Iterable[Node]) -> None:
-        """As in Kueue, the victim has its try at what is left over before the parked workloads have theirs."""
-        self._postponed.append((queue, list(nodes)))
-
-    def take(self) -> list[ClusterQueue]:
-        """The queues of the next cycle. Their trees then rest unless they are stirred again."""
-        if not self._stirred:
-            postponed, self._postponed = self._postponed, []
-            for queue, nodes in postponed:
-                self.freed(queue, nodes)
-        queues: list[ClusterQueue] = []
-        for root in self._stirred:
-            self._active[root] = {queue: None for queue in self._active[root] if queue.line.awake}
-            queues += self._active[root]
-        self._stirred = {}
-        return queues
-
-    def regroup(self) -> None:
-        """Follow the queues into their new trees."""
-        previous, stirred, self._active, self._stirred = self._active, self._stirred, {}, {}
-        for root, queues in previous.items():
-            for queue in queues:
-                self._active.setdefault(queue.root, {})[queue] = None
-                if root in stirred:
-                    self._stirred[queue.root] = None
+    def _gathering(self, root: QuotaNode) -> bool:
+        return self.now < self._trees[root].last_eviction + GATHER_SECONDS and any(
+            workload.booking.queue.root is root for workload in self._leaving
+        )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from vez.engine.demand import Demand, Gang, Option
 from vez.engine.placement import Request, Search, Spread, place_group
+from vez.engine.queues import Flavor
 from vez.engine.spec import Admission, FlavorResource, PodSetAdmission, Usage
 from vez.engine.workload import Booking, Seat
 
@@ -21,6 +22,8 @@ class Assignment:
     """The height of the cohort that must lend; 0 within the queue's own quota."""
     contested: set[FlavorResource] = field(default_factory=set)
     """Where room must be made by evicting."""
+    passed: frozenset[Flavor] = frozenset()
+    """Where the search stopped short of a need's last flavor: the flavors up to that point."""
 
     @property
     def complete(self) -> bool:

@@ -41,11 +41,11 @@ class Engine:
         self._fleet = Fleet()
         self._catalog = Catalog(self._fleet, usage_ordering=decay is not None)
         self._ledger = Ledger(self._fleet, self._catalog, decay)
-        self._agenda = Agenda(self._catalog)
+        self._agenda = Agenda(self._catalog, self._ledger.leaving)
         self._nominator = Nominator(strategies, tuple(config.resources.exclude_resource_prefixes))
         self._scheduler = Scheduler(self._ledger, self._agenda, self._nominator)
         self._roster = Roster(self._catalog, self._ledger, self._agenda, self._scheduler)
-        self._scheduler.now = now
+        self._agenda.now = now
         self._next_sample = now + decay.interval if decay else None
         self._former_preemptors: dict[str, None] = {}
 
@@ -53,7 +53,7 @@ class Engine:
 
     def advance(self, now: float) -> None:
         """Tell the engine the time. It never runs backwards."""
-        self._scheduler.now = now = max(now, self._scheduler.now)
+        self._agenda.now = now = max(now, self._agenda.now)
         if self._ledger.decay and self._next_sample is not None and now >= self._next_sample:
             self._link()
             self._next_sample = now + self._ledger.decay.interval
@@ -65,7 +65,7 @@ class Engine:
     @property
     def next_timer(self) -> float | None:
         """When to call `advance` and `decide` even if nothing else happens."""
-        return self._next_sample
+        return min((at for at in (self._next_sample, self._agenda.next_timer) if at is not None), default=None)
 
     # The cluster
 
@@ -104,7 +104,8 @@ class Engine:
                 if flavor.selects(labels) or flavor.selects(node.labels):
                     if labels != node.labels:
                         flavor.uproot()
-                    self._agenda.wake(flavor.queues)
+                    for queue in flavor.queues:
+                        self._agenda.freed(queue)
         self._fleet.discard_if_gone(node)
 
     def _set_namespace(self, name: str, labels: dict[str, str]) -> None:
@@ -119,7 +120,7 @@ class Engine:
         local = self._catalog.local(source.metadata.namespace, source.metadata.name)
         if spec != local.spec:
             if spec and not local.spec:
-                local.history = _recorded_history(source) or History(at=self._scheduler.now)
+                local.history = _recorded_history(source) or History(at=self._agenda.now)
             queue = self._catalog.queue(spec.cluster_queue) if spec else None
             if queue is not local.queue:
                 for workload in local.workloads:
@@ -150,7 +151,7 @@ class Engine:
                     self._refile(local)
                 for workload in [each for running in queue.running.values() for each in running]:
                     self._roster.file(workload)
-            self._agenda.wake(changed)
+                self._agenda.freed(queue)
 
     # Pods
 
@@ -163,7 +164,7 @@ class Engine:
         self._fleet.put_pod(key, pod)
         owner = self._roster.workloads.get(workload or "")
         if owner and owner.holds_quota and not pod.leaving and (left := self._ledger.follow(owner, pod)):
-            self._agenda.wake_users_of([left])
+            self._agenda.freed_nodes([left])
         self._recount(pod.node)
         if before and before.node is not pod.node:
             self._recount(before.node)
@@ -174,7 +175,7 @@ class Engine:
 
     def _recount(self, node: Node) -> None:
         if node.recount():
-            self._agenda.wake_users_of([node])
+            self._agenda.freed_nodes([node])
         self._fleet.discard_if_gone(node)
 
     # Workloads
@@ -184,7 +185,10 @@ class Engine:
         known = self._roster.workloads.get(spec.key)
         if known is None or known.spec != spec:
             self._link()
-            self._roster.file(self._roster.enter(spec))
+            workload = self._roster.enter(spec)
+            self._roster.file(workload)
+            if known is None and workload.lane and workload.local.queue:
+                self._agenda.arrived(workload.local.queue)
 
     def restore(
         self,
@@ -222,7 +226,7 @@ class Engine:
         if workload := self._in_state(key, State.ADMITTED, State.LEAVING, State.STUCK):
             self._link()
             if workload.state is State.ADMITTED:
-                self._ledger.charge_history(workload, self._scheduler.now, -1)
+                self._ledger.charge_history(workload, self._agenda.now, -1)
             self._roster.vacate(workload)
             self._roster.file(workload)
 
@@ -270,7 +274,7 @@ class Engine:
     def _why(self, shape: Shape) -> reasons.Reason | None:
         queue = shape.first().local.queue
         assert queue
-        if shape in queue.line.awake and self._agenda.stirred(queue):
+        if self._agenda.unsettled(queue):
             return None
         return explain.why_blocked(self._nominator, queue, shape)
 
@@ -341,7 +345,7 @@ class Engine:
         """Recompute every derived figure from scratch. Raises AssertionError if one differs."""
         self._link()
         invariants.check(self._fleet, self._catalog, self._ledger, self._scheduler, self._roster)
-        if not self.busy:
+        if not self.busy and self._agenda.next_timer is None:
             invariants.check_settled(self._catalog, self._nominator)
 
 

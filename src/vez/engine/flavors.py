@@ -66,6 +66,9 @@ class FlavorChoice:
             verdicts = self._judge(option, so_far.quota, alone=len(need.options) == 1)
             worst = min(verdicts.values(), key=self._merit)
             if self._good_enough(worst):
+                flavors = self._queue.groups[next(iter(option.quota))[1]]
+                if option.flavor is not flavors[-1]:
+                    so_far.passed |= frozenset(flavors[: flavors.index(option.flavor) + 1])
                 return option, verdicts
             if worst.fit and self._merit(worst) > best_merit:
                 best, best_merit = (option, verdicts), self._merit(worst)

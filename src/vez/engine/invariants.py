@@ -46,7 +46,7 @@ def check(fleet: Fleet, catalog: Catalog, ledger: Ledger, scheduler: Scheduler, 
 
 
 def check_settled(catalog: Catalog, nominator: Nominator) -> None:
-    """Nothing waits that could start, unless a StrictFIFO head, its own queue's or another's, keeps it from it."""
+    """Nothing waits that could start, unless it is behind a StrictFIFO head or a blocked head reserved its quota."""
     for queue in catalog.queues.values():
         head = queue.line.head()
         if queue.strict and (queue.claimants or not head):
@@ -54,7 +54,9 @@ def check_settled(catalog: Catalog, nominator: Nominator) -> None:
         # Where a blocked head reserves, the head that it holds back stays awake, and so does the line behind that.
         reserved = any(other is not queue and other.strict and other.line.shapes for other in catalog.queues.values())
         for shape in [head] if queue.strict and head else queue.line.shapes.values():
-            if not (reserved and shape in queue.line.awake):
+            # Pod sets take their flavors in turn, so with several, a fuller first flavor can be what lets them fit.
+            by_luck = len(shape.pod_sets) > 1 and any(len(flavors) > 1 for flavors in queue.groups.values())
+            if not (by_luck or (reserved if shape in queue.line.awake else shape.gave_way)):
                 shape.demands = {}
                 fits = nominator.nominate(shape.first(), queue, evict=False).booking is not None
                 _same(f"{shape.first().key} waits though it fits", fits, False)

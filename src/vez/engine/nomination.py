@@ -73,8 +73,10 @@ class Nominator:
     def nominate(self, workload: Workload, queue: ClusterQueue, evict: bool = True) -> Nomination:
         shape = workload.shape
         evict = evict and may_evict_anyone(queue, workload.priority)
-        if shape.lost and (other := self._most_pods(workload, queue, shape, shape.lost, evict)).booking:
-            return other
+        if shape.scan.passed:
+            later = self._most_pods(workload, queue, shape, shape.scan.passed, evict)
+            if later.booking or shape.scan.yielded:
+                return later
         return self._most_pods(workload, queue, shape, frozenset(), evict)
 
     def _most_pods(

@@ -170,7 +170,7 @@ class BehindStrictHead(Reason, frozen=True):
 
 class KeptForAnotherQueue(Reason, frozen=True):
     def __str__(self) -> str:
-        return "It would fit, but the cohort keeps the free quota for the blocked first workload of a StrictFIFO queue"
+        return "It would fit, but the free quota is kept for the blocked first workload of another queue in its cohort"
 
 
 class AwaitingVictims(Reason, frozen=True):

@@ -10,7 +10,7 @@ from vez.engine.catalog import Catalog
 from vez.engine.ledger import Ledger
 from vez.engine.queues import LocalQueue
 from vez.engine.scheduler import Scheduler
-from vez.engine.spec import Evict, EvictionReason, WorkloadSpec
+from vez.engine.spec import EvictionReason, WorkloadSpec
 from vez.engine.workload import State, Workload
 
 
@@ -49,6 +49,9 @@ class Roster:
         return workload
 
     def forget(self, workload: Workload) -> None:
+        if workload.lane and workload.local.queue:
+            # As in Kueue, parked workloads have another try, in which they may find victims that started since.
+            self._agenda.freed(workload.local.queue)
         self.vacate(workload)
         del self.workloads[workload.key]
         self.untold.pop(workload, None)
@@ -59,8 +62,7 @@ class Roster:
         """Put a workload where its own state and that of its queues say that it belongs."""
         if workload.holds_quota:
             if workload.state is State.ADMITTED and (reason := _must_stop(workload)):
-                self._ledger.mark_leaving(workload)
-                self._scheduler.decisions.append(Evict(workload.key, reason))
+                self._scheduler.evict(workload, reason)
             return
         if workload.spec.queue != workload.local.name:
             self._move(workload, self._catalog.local(workload.spec.namespace, workload.spec.queue))
@@ -106,12 +108,9 @@ class Roster:
             return
         evicted = workload.state is not State.ADMITTED
         booking = self._ledger.close(workload)
-        nodes = [seat.node for seat in booking.seats]
+        self._agenda.freed(booking.queue, (seat.node for seat in booking.seats))
         if evicted:
             self._scheduler.stop_waiting_for(workload)
-            self._agenda.freed_by_eviction(booking.queue, nodes)
-        else:
-            self._agenda.freed(booking.queue, nodes)
 
     def _move(self, workload: Workload, local: LocalQueue) -> None:
         workload.local.leave(workload)

@@ -7,14 +7,13 @@ from vez.engine.agenda import Agenda
 from vez.engine.ledger import Ledger
 from vez.engine.nomination import Nomination, Nominator
 from vez.engine.queues import ClusterQueue
-from vez.engine.spec import Admit, Decision, Evict, Preemption
+from vez.engine.spec import Admit, Decision, Evict, EvictionReason, Preemption
 from vez.engine.waiting import Shape
 from vez.engine.workload import Booking, State, Workload, lifted
 
 
 class Scheduler:
     def __init__(self, ledger: Ledger, agenda: Agenda, nominator: Nominator) -> None:
-        self.now = 0.0
         self.decisions: list[Decision] = []
         self.claimants: dict[Workload, None] = {}
         self.due: dict[Workload, None] = {}
@@ -30,19 +29,30 @@ class Scheduler:
             self._serve_claimant(next(iter(self.due)))
             return
 
-        heads = self._heads()
+        queues = self._agenda.take()
+        heads = self._heads(queues)
         if all(self._nominator.hopeless(queue, shape) for queue, shape in heads):
             for queue, shape in heads:
                 self._pass_over(queue, shape)
-            return
+        else:
+            self._serve([self._nominate(shape.first(), queue) for queue, shape in heads])
+        self._agenda.rest(queues)
 
-        nominations = [self._nominate(shape.first(), queue) for queue, shape in heads]
+    def _heads(self, queues: list[ClusterQueue]) -> list[tuple[ClusterQueue, Shape]]:
+        queues = [queue for queue in queues if not (queue.claimants and queue.strict)]
+        if len(queues) == 1 and not (queue := queues[0]).strict:
+            # With no other queue to take turns with, blocked shapes need not each have a cycle of their own.
+            for shape in [shape for shape in queue.line.awake if self._nominator.hopeless(queue, shape)]:
+                queue.line.park(shape)
+        return [(queue, head) for queue in queues if (head := queue.line.head())]
+
+    def _serve(self, nominations: list[Nomination]) -> None:
         hopefuls = sum(nomination.booking is not None for nomination in nominations)
         reserved: list[Booking] = []
         for nomination in self._in_turn(nominations):
             if nomination.booking:
                 hopefuls -= 1
-                self._try(nomination, contended=len(nominations) > 1)
+                self._try(nomination, contended=len(nominations) > 1, reserved=bool(reserved))
                 continue
             if hopefuls and nomination.reserves:
                 reserved.append(_reservation(nomination))
@@ -51,17 +61,10 @@ class Scheduler:
         for booking in reserved:
             booking.lift()
 
-    def _heads(self) -> list[tuple[ClusterQueue, Shape]]:
-        queues = [queue for queue in self._agenda.take() if not (queue.claimants and queue.strict)]
-        if len(queues) == 1 and not (queue := queues[0]).strict:
-            # With no other queue to take turns with, blocked shapes need not each have a cycle of their own.
-            for shape in [shape for shape in queue.line.awake if self._nominator.hopeless(queue, shape)]:
-                queue.line.park(shape)
-        return [(queue, head) for queue in queues if (head := queue.line.head())]
-
     def _pass_over(self, queue: ClusterQueue, shape: Shape) -> None:
-        shape.lost = frozenset()
-        if not queue.strict:
+        if queue.strict:
+            shape.scan.finish()
+        else:
             queue.line.park(shape)
             self._agenda.stir(queue)
 
@@ -87,14 +90,17 @@ class Scheduler:
             or any(tree.flavor in flavors for seat in workload.booking.seats for tree in seat.node.trees)
         ]
 
-    def _try(self, nomination: Nomination, contended: bool) -> None:
+    def _try(self, nomination: Nomination, contended: bool, reserved: bool) -> None:
         """Carry a nomination out, unless an earlier head of this cycle took its room or its victims."""
         workload, queue = nomination.workload, nomination.queue
         if contended and not self._still_fits(nomination):
             quota_is_left = not nomination.victims and queue.fits(nomination.assignment.quota)
             retry = self._nominate(workload, queue) if quota_is_left else None
             if not (retry and retry.booking):
-                self._skip(nomination)
+                # What it lost on nodes may have been lost to another tree, which does not stir this one.
+                more_flavors = workload.shape.scan.skip(nomination.assignment.passed, reserved and not queue.strict)
+                if more_flavors or self._agenda.moving:
+                    self._agenda.stir(queue)
                 return
             nomination = retry
         self._carry_out(nomination)
@@ -108,25 +114,17 @@ class Scheduler:
         with lifted([*self._leaving_near(nomination.queue), *nomination.victims]):
             return nomination.booking.fits()
 
-    def _skip(self, nomination: Nomination) -> None:
-        """It stays at the head, and tries its other flavors first in the next cycle."""
-        shape, queue = nomination.workload.shape, nomination.queue
-        lost = {option.flavor for option in nomination.assignment.options if not queue.fits(option.quota)}
-        if not lost <= shape.lost:
-            shape.lost |= lost
-            self._agenda.stir(queue)
-
     def _carry_out(self, nomination: Nomination) -> None:
         workload, queue, booking = nomination.workload, nomination.queue, nomination.booking
         assert booking
-        workload.shape.lost = frozenset()
+        workload.shape.scan.finish()
         queue.line.remove(workload)
         self._agenda.stir(queue)
         if nomination.victims or nomination.deferred:
             self._claim(nomination, booking)
             return
-        self._ledger.open(workload, booking, self.now)
-        self._ledger.charge_history(workload, self.now)
+        self._ledger.open(workload, booking, self._agenda.now)
+        self._ledger.charge_history(workload, self._agenda.now)
         admission = nomination.assignment.admission(booking)
         self.decisions.append(Admit(workload.key, admission, queue.checks_on({flavor for flavor, _ in booking.quota})))
 
@@ -138,9 +136,12 @@ class Scheduler:
         booking.put()
         for victim, reason in nomination.victims.items():
             victim.evicted_by = (victim.evicted_by or {}) | {workload.key: self._nominator.era}
-            self._ledger.mark_leaving(victim)
-            preemption = Preemption(reason, workload.key, queue.path, victim.booking.queue.path)
-            self.decisions.append(Evict(victim.key, "Preempted", preemption))
+            self.evict(victim, "Preempted", Preemption(reason, workload.key, queue.path, victim.booking.queue.path))
+
+    def evict(self, workload: Workload, reason: EvictionReason, preemption: Preemption | None = None) -> None:
+        self._ledger.mark_leaving(workload)
+        self._agenda.evicting(workload.booking.queue)
+        self.decisions.append(Evict(workload.key, reason, preemption))
 
     def stop_waiting_for(self, victim: Workload) -> None:
         for claimant in self.claimants:
@@ -163,7 +164,7 @@ class Scheduler:
         assert queue
         if workload.state is State.CLAIMING:
             booking = self.drop_claim(workload)
-            self._agenda.freed_by_eviction(queue, (seat.node for seat in booking.seats))
+            self._agenda.freed(queue, (seat.node for seat in booking.seats))
             workload.state = State.WAITING
             queue.line.add(workload)
         nomination = self._nominate(workload, queue, claimant=True)

@@ -43,8 +43,29 @@ class Lane:
         return self.local.score, -first.priority, first.spec.created, first.arrival
 
 
+class Scan:
+    """A head that lost its room to another queue's head goes on, in the next cycle, with its later flavors."""
+
+    __slots__ = ("_seen", "passed", "yielded")
+
+    def __init__(self) -> None:
+        self.finish()
+
+    def finish(self) -> None:
+        self.passed: frozenset[Flavor] = frozenset()
+        self.yielded = False
+        """It lost to a blocked head's reservation. As in Kueue, it then does not come back to the passed flavors."""
+        self._seen = self.passed
+
+    def skip(self, passed: frozenset[Flavor], yielded: bool) -> bool:
+        """Returns whether that leaves it anything new to try."""
+        new = not passed <= self._seen
+        self.passed, self.yielded, self._seen = passed, yielded, self._seen | passed
+        return new
+
+
 class Shape:
-    __slots__ = ("demands", "heap", "lanes", "line", "lost", "pod_sets", "priority", "reported")
+    __slots__ = ("demands", "gave_way", "heap", "lanes", "line", "pod_sets", "priority", "reported", "scan")
 
     def __init__(self, line: Line, pod_sets: tuple[PodSet, ...], priority: int) -> None:
         self.line = line
@@ -54,8 +75,9 @@ class Shape:
         self.heap: list[tuple[Rank, int, Lane]] = []
         self.demands: dict[tuple[int, ...] | None, Demand] = {}
         """What it asks of its queue, by pod counts."""
-        self.lost: frozenset[Flavor] = frozenset()
-        """Flavors in which another queue's head just went first, so that its next try is on the others."""
+        self.scan = Scan()
+        self.gave_way = False
+        """It was parked for a blocked head's reservation, and may well fit."""
         self.reported = ""
         """The kind of reason that its workloads were last told."""
 
@@ -134,6 +156,8 @@ class Line:
 
     def park(self, shape: Shape) -> None:
         self.awake.pop(shape, None)
+        shape.gave_way = shape.scan.yielded and bool(shape.scan.passed)
+        shape.scan.finish()
         if self._order and self._order[-1] is shape:
             self._order.pop()
         else:

@@ -1,0 +1,182 @@
+"""Seeded random events on random clusters. Besides `engine.check()`, every admission is audited from outside."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from tests.engine.world import BY_USAGE, CLASSIC, FAIR, GPU, HOST, World, manifest, node, pods, quota
+from vez.engine.spec import Admit
+
+LEVELS = ("block", "rack", HOST)
+
+
+class RandomWorld(World):
+    def __init__(self, seed):
+        self.dice = dice = random.Random(seed)
+        super().__init__(dice.choice([CLASSIC, FAIR, BY_USAGE, FAIR | BY_USAGE]), prompt=dice.random() < 0.5)
+        self.quotas, self.parents, self.machines, self.unmanaged = {}, {}, {}, {}
+        self.placed = dice.random() < 0.6
+        self.flavor_names = ["gpu", "spot"][: dice.randint(1, 2)]
+        if self.placed:
+            self.fleet(flavors=self.flavor_names)
+            for index in range(dice.randint(3, 9)):
+                self.change_node(f"n{index}")
+        else:
+            self.flavors(*self.flavor_names)
+        for name, parent in (("org", ""), ("east", "org"), ("west", dice.choice(["org", ""]))):
+            self.quotas[name], self.parents[name] = self.random_quotas(bool(parent), (0, 0, 4)), parent
+            self.apply(manifest("Cohort", name, parentName=parent, resourceGroups=quota(**self.quotas[name])))
+        for name in "abcd":
+            self.change_queue(name)
+            self.apply(
+                manifest("LocalQueue", f"{name}2", clusterQueue=name, fairSharing={"weight": dice.randint(0, 2)})
+            )
+
+    def random_quotas(self, in_cohort, sizes):
+        def one():
+            fields = {"nominalQuota": self.dice.choice(sizes)}
+            for limit, most in (("borrowingLimit", 8), ("lendingLimit", fields["nominalQuota"])):
+                if in_cohort and self.dice.random() < 0.3:
+                    fields[limit] = self.dice.randint(0, most)
+            return fields
+
+        return {flavor: one() for flavor in self.flavor_names}
+
+    def change_queue(self, name):
+        pick = self.dice.choice
+        cohort = self.parents[name] = pick(["", "org", "east", "east", "west"])
+        self.quotas[name] = self.random_quotas(bool(cohort), (0, 4, 8, 16))
+        preemption = {
+            "withinClusterQueue": pick(["Never", "LowerPriority", "LowerOrNewerEqualPriority"]),
+            "reclaimWithinCohort": pick(["Never", "LowerPriority", "Any"]),
+            "borrowWithinCohort": {"policy": pick(["Never", "Never", "LowerPriority"])},
+        }
+        self.queue(
+            name,
+            quota(**self.quotas[name]),
+            cohortName=cohort,
+            preemption=preemption,
+            queueingStrategy=pick(["BestEffortFIFO"] * 3 + ["StrictFIFO"]),
+            flavorFungibility={
+                key: pick(["MayStopSearch", "TryNextFlavor"]) for key in ("whenCanBorrow", "whenCanPreempt")
+            },
+            fairSharing={"weight": pick([0, 1, 1, 3])},
+            admissionScope={"admissionMode": pick(["UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"])},
+            stopPolicy=pick(["None"] * 10 + ["Hold", "HoldAndDrain"]),
+        )
+
+    def change_node(self, name):
+        pick = self.dice.choice
+        ready, cordoned = self.dice.random() < 0.9, self.dice.random() < 0.1
+        place = (pick([4, 8, 8]), pick(["b1", "b2"]), pick(["r1", "r2"]), pick(self.flavor_names))
+        self.machines[name] = node(name, *place, ready, unschedulable=cordoned)
+        self.apply(self.machines[name])
+
+    def random_pod_sets(self):
+        dice = self.dice
+        count, wish = dice.choice([1, 1, 2, 3, 4]), {}
+        if self.placed and dice.random() < 0.6:
+            wish = {dice.choice(["required", "preferred"]): dice.choice(LEVELS)}
+            if dice.random() < 0.2:
+                return pods(1, 1, "leader", group="g", **wish), pods(count, dice.choice([1, 2, 4]), group="g", **wish)
+            if count % 2 == 0 and dice.random() < 0.4:
+                wish["slices"] = [(HOST, 2)]
+        least = 1 if count > 1 and "slices" not in wish and dice.random() < 0.2 else None
+        first = pods(count, dice.choice([1, 1, 2, 4, 8]), min_count=least, **wish)
+        return (first, pods(1, 2, "second")) if dice.random() < 0.15 else (first,)
+
+    def step(self, index):
+        dice = self.dice
+        roll, known = dice.random(), sorted(self.specs)
+        queue = dice.choice("abcd") + dice.choice(["", "2"])
+        if roll < 0.45 or not known:
+            self.submit(f"j{index}", queue, *self.random_pod_sets(), priority=dice.randrange(4))
+        elif roll < 0.65:
+            self.finish(dice.choice(sorted(self.running) or known))
+        elif roll < 0.68:
+            self.finish(dice.choice(known))
+        elif roll < 0.76:
+            change = dice.choice([{"active": dice.random() < 0.6}, {"priority": dice.randrange(4)}, {"queue": queue}])
+            self.edit(dice.choice(known), **change)
+        elif roll < 0.80:
+            self.change_queue(queue[0])
+        elif roll < 0.86 and self.placed:
+            self.disturb(dice.choice(sorted(self.machines)))
+        elif self.leaving and roll < 0.88:
+            self.engine.give_up_on(dice.choice(sorted(self.leaving)))
+            self.settle()
+        elif self.leaving:
+            self.stop(dice.choice(sorted(self.leaving)))
+        else:
+            self.wait(dice.choice([5, 50_000]))
+
+    def disturb(self, name):
+        if self.dice.random() < 0.4:
+            self.change_node(name)
+        elif self.unmanaged.pop(name, None):
+            self.engine.remove_pod(name)
+        else:
+            self.unmanaged[name] = self.dice.randint(1, 4)
+            self.engine.set_pod(name, name, ((GPU, self.unmanaged[name]),), None)
+        self.settle()
+
+    def obey(self, decision):
+        super().obey(decision)
+        if isinstance(decision, Admit):
+            self.audit(decision.key, decision.admission)
+
+    def audit(self, key, admission):
+        for part, pod_set in zip(admission.pod_sets, self.specs[key].pod_sets, strict=True):
+            assert (pod_set.min_count or pod_set.count) <= part.count <= pod_set.count
+            assert part.usage[GPU] == part.count * dict(pod_set.requests)[GPU]
+            self.audit_quota(admission.cluster_queue, part.flavors[GPU])
+            if self.placed:
+                self.audit_nodes(part, pod_set)
+
+    def audit_quota(self, name, flavor):
+        total, used, kept = self.standing(name, flavor)
+        if not self.parents[name]:
+            assert used <= total
+        elif used > kept:
+            assert used <= total + self.quotas[name][flavor].get("borrowingLimit", used)
+            self.audit_quota(self.parents[name], flavor)
+
+    def standing(self, name, flavor):
+        parts = [p for a in (self.running | self.leaving).values() if a.cluster_queue == name for p in a.pod_sets]
+        total, used = (
+            self.quotas[name][flavor]["nominalQuota"],
+            sum(p.usage[GPU] for p in parts if p.flavors[GPU] == flavor),
+        )
+        for child in (child for child, parent in self.parents.items() if parent == name):
+            child_total, child_used, child_kept = self.standing(child, flavor)
+            total, used = total + child_total - child_kept, used + max(0, child_used - child_kept)
+        return total, used, max(0, total - self.quotas[name][flavor].get("lendingLimit", total))
+
+    def audit_nodes(self, part, pod_set):
+        used = Counter(self.unmanaged)
+        for admission in (self.running | self.leaving).values():
+            for other in admission.pod_sets:
+                used.update({host: count * other.usage[GPU] // other.count for (host,), count in other.domains})
+        machines = [self.machines[host] for (host,), _ in part.domains]
+        assert sum(count for _, count in part.domains) == part.count
+        for machine in machines:
+            assert used[machine["metadata"]["name"]] <= machine["status"]["allocatable"][GPU]
+            assert machine["status"]["conditions"][0]["status"] == "True" and not machine["spec"]["unschedulable"]
+            assert machine["metadata"]["labels"]["pool"] == part.flavors[GPU]
+        if wish := pod_set.topology:
+            within = LEVELS[: LEVELS.index(wish.required) + 1] if wish.required else ()
+            assert len({tuple(each["metadata"]["labels"][level] for level in within) for each in machines}) == 1
+            assert all(count % layer.size == 0 for _, count in part.domains for layer in wish.slices)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_nothing_is_overbooked_or_left_waiting(seed):
+    world = RandomWorld(seed)
+    for index in range(100):
+        world.step(index)
+        world.wait(1)
+        for key in world.engine.take_reason_changes():
+            assert world.engine.reason(key)
+    for key in world.specs.keys() - world.running.keys() - world.leaving.keys():
+        assert world.engine.reason(key)
