@@ -1,0 +1,12 @@
+"""The controller: Kubernetes objects become calls on the engine, and its decisions become writes.
+
+    watch    mirror                     what the API server holds
+    decide   leader, books, ticket      keep the engine in step with the mirror, and collect its decisions
+    write    lifecycle, steps, gangs    what each job needs next, one conditional write at a time
+             queues, events             what can wait
+             runner, chores             when each of these runs
+    pure     translate, transitions, templates, pinning, patches, jobs
+    serve    service, install, webhooks, certificate
+
+Import the module that you need: the package itself loads nothing.
+"""

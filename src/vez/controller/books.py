@@ -1,0 +1,238 @@
+"""Keeps the engine in step with what the API server has recorded about workloads and pods.
+
+The engine hears that quota is free only from a Workload that says so, whether a watch or a reply brought it. So an
+admission is never written before the releases that it needs, and a restart arrives at the same books.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from vez.api import names, times
+from vez.api.core import Pod
+from vez.api.meta import find_condition
+from vez.api.workload import Workload
+from vez.controller import transitions, translate
+from vez.controller.jobs.base import Job
+from vez.controller.mirror import is_stale
+from vez.controller.ticket import Booking, Eviction, Offer, Ticket
+from vez.engine import Engine
+from vez.engine.spec import Admit, Decision, Evict
+
+log = logging.getLogger(__name__)
+
+STOP_TIMEOUT = 60.0
+"""Seconds past the grace period after which a pod, or an evicted job, is no longer expected to go."""
+
+_EVICTION_MESSAGES = {
+    "ClusterQueueStopped": "Its ClusterQueue is stopped",
+    "LocalQueueStopped": "Its LocalQueue is stopped",
+    "Deactivated": "It was deactivated; set spec.active to true to queue it again",
+}
+DEACTIVATED = Eviction("Deactivated", _EVICTION_MESSAGES["Deactivated"])
+
+
+class Books:
+    def __init__(self, engine: Engine, stir: Callable[[], None]) -> None:
+        self.engine = engine
+        self.tickets: dict[tuple[str, str], Ticket] = {}
+        self.by_key: dict[str, Ticket] = {}
+        """Those that the engine knows."""
+        self.unchecked: set[Ticket] = set()
+        """Those that hold quota and wait for admission checks."""
+        self._stir = stir
+
+    def ticket(self, namespace: str, name: str) -> Ticket:
+        ticket = self.tickets.get((namespace, name))
+        if ticket is None:
+            ticket = self.tickets[namespace, name] = Ticket(namespace, name)
+        return ticket
+
+    def see_job(self, ticket: Ticket, job: Job | None) -> None:
+        if job is None:
+            ticket.job, ticket.job_gone = None, True
+        elif not ticket.job_gone and not (ticket.job and is_stale(job, ticket.job)):
+            ticket.job = job
+
+    def see_workload(self, ticket: Ticket, workload: Workload, gone: bool = False) -> None:
+        known, uid = ticket.workload, workload.metadata.uid
+        if gone or (workload.metadata.deletion_timestamp and not workload.metadata.finalizers):
+            if known and known.metadata.uid == uid:
+                self._replace(ticket, None)
+        elif uid != ticket.deleted_uid and not (known and is_stale(workload, known)):
+            if known and known.metadata.uid == uid:
+                ticket.workload = workload
+            else:
+                self._replace(ticket, workload)
+            self.update(ticket)
+
+    def _replace(self, ticket: Ticket, workload: Workload | None) -> None:
+        """Another Workload, or none, has this name from now on."""
+        self._stir()
+        if ticket.workload:
+            ticket.deleted_uid = ticket.key
+            self._close(ticket, finished=False)
+        ticket.workload = workload
+        ticket.generation, ticket.explained, ticket.standalone = -1, None, False
+        for pod in ticket.pods.values():
+            self.count_pod(pod, ticket)
+
+    def update(self, ticket: Ticket) -> None:
+        """Tell the engine what the ticket's Workload says."""
+        workload = ticket.workload
+        assert workload is not None
+        self._stir()
+        finished = transitions.holds(workload, "Finished")
+        admission = workload.status.admission
+        if finished or (workload.metadata.deletion_timestamp and admission is None):
+            self._close(ticket, finished)
+            return
+        if ticket.generation != workload.metadata.generation or ticket.spec is None:
+            self._read(ticket, workload)
+        if admission is None:
+            self._unbook(ticket)
+        else:
+            self._book(ticket, workload)
+
+    def _read(self, ticket: Ticket, workload: Workload) -> None:
+        try:
+            spec, ticket.problem = translate.workload_spec(workload), ""
+        except ValueError as error:
+            spec, ticket.problem = translate.bare_spec(workload), f"The Workload cannot be read: {error}"
+            log.warning("%s: %s", ticket, ticket.problem)
+        if ticket.spec and ticket.spec.active != spec.active:
+            ticket.explained = ""
+        ticket.unexplained |= bool(ticket.problem or ticket.spec)
+        ticket.spec, ticket.generation = spec, workload.metadata.generation
+        self.by_key[spec.key] = ticket
+        if ticket.booking or workload.status.admission is None:
+            self._submit(ticket)
+
+    def _submit(self, ticket: Ticket) -> None:
+        assert ticket.spec is not None
+        sits_out = (ticket.problem or ticket.benched_until) and not ticket.booking
+        self.engine.submit(replace(ticket.spec, active=False) if sits_out else ticket.spec)
+
+    def _book(self, ticket: Ticket, workload: Workload) -> None:
+        admission = workload.status.admission
+        assert admission is not None and ticket.spec is not None
+        evicted = transitions.holds(workload, "Evicted")
+        if ticket.offer and ticket.offer.admission == admission:
+            ticket.booking = Booking(admission, found=False)
+            self._submit(ticket)
+        elif ticket.booking is None or ticket.booking.admission != admission:
+            preemptor = transitions.preemptor_of(workload) if evicted else None
+            booked = translate.read_admission(workload)
+            self.engine.restore(ticket.spec, booked, since(workload, "QuotaReserved"), evicted, preemptor)
+            ticket.booking, ticket.eviction = Booking(admission, found=True), None
+        ticket.offer, ticket.refusals = None, 0
+        if evicted:
+            ticket.eviction = None
+        if evicted or workload.metadata.deletion_timestamp:
+            self.engine.stopping(ticket.key)
+        if transitions.holds(workload, "Admitted"):
+            self.unchecked.discard(ticket)
+        else:
+            self.unchecked.add(ticket)
+
+    def _unbook(self, ticket: Ticket) -> None:
+        if ticket.booking:
+            ticket.booking, ticket.eviction = None, None
+            ticket.unexplained, ticket.explained, ticket.explanations, ticket.explain_after = True, "", 0, 0
+            self.unchecked.discard(ticket)
+            self.engine.release(ticket.key)
+            self._submit(ticket)
+
+    def _close(self, ticket: Ticket, finished: bool) -> None:
+        if self.by_key.pop(ticket.key, None):
+            self.engine.remove(ticket.key, finished)
+        ticket.spec = ticket.offer = ticket.booking = ticket.eviction = None
+        self.unchecked.discard(ticket)
+
+    def withdraw(self, ticket: Ticket, bench_for: float = 0) -> None:
+        """Undo an admission that was not recorded, and can no longer be."""
+        self._stir()
+        ticket.offer = ticket.eviction = None
+        self.engine.release(ticket.key)
+        if bench_for:
+            ticket.benched_until = time.time() + bench_for
+            self._submit(ticket)
+
+    def unbench(self, ticket: Ticket) -> None:
+        self._stir()
+        ticket.benched_until = 0
+        self._submit(ticket)
+
+    def evict(self, ticket: Ticket, eviction: Eviction) -> None:
+        """An eviction for a cause that the engine cannot see."""
+        self._stir()
+        ticket.eviction = eviction
+        self.engine.stopping(ticket.key)
+
+    def give_up_on(self, ticket: Ticket) -> None:
+        self._stir()
+        self.engine.give_up_on(ticket.key)
+
+    def note(self, decision: Decision) -> Ticket:
+        """Keep a decision on its ticket until it is written."""
+        ticket = self.by_key[decision.key]
+        assert ticket.spec is not None
+        if isinstance(decision, Admit):
+            ticket.offer = Offer(decision, translate.write_admission(decision.admission), ticket.spec)
+        else:
+            ticket.eviction = self._eviction(decision)
+        return ticket
+
+    def _eviction(self, decision: Evict) -> Eviction:
+        if decision.preemption is None:
+            return Eviction(decision.reason, _EVICTION_MESSAGES[decision.reason])
+        preemptor = self.by_key.get(decision.preemption.preemptor)
+        message = transitions.preemption_message(decision.preemption, preemptor.workload if preemptor else None)
+        return Eviction(decision.reason, message, decision.preemption)
+
+    def see_pod(self, pod: Pod, gone: bool = False) -> Ticket | None:
+        """Returns the ticket that the pod belongs to."""
+        metadata = pod.metadata
+        name = metadata.annotations.get(names.WORKLOAD_ANNOTATION)
+        ticket = self.ticket(metadata.namespace, name) if name else None
+        if gone:
+            if ticket:
+                ticket.pods.pop(metadata.uid, None)
+            if pod.spec.node_name:
+                self._stir()
+                self.engine.remove_pod(pod_key(pod))
+            return ticket
+        if ticket:
+            known = ticket.pods.get(metadata.uid)
+            if known and is_stale(pod, known):
+                return ticket
+            ticket.pods[metadata.uid] = pod
+        self.count_pod(pod, ticket)
+        return ticket
+
+    def count_pod(self, pod: Pod, ticket: Ticket | None) -> None:
+        if pod.spec.node_name:
+            self._stir()
+            deadline = stuck_at(pod)
+            owner = ticket.key if ticket and (deadline is None or time.time() < deadline) else None
+            amounts = translate.pod_amounts(pod.spec)
+            self.engine.set_pod(pod_key(pod), pod.spec.node_name, amounts, owner, terminating=deadline is not None)
+
+
+def pod_key(pod: Pod) -> str:
+    return f"{pod.metadata.namespace}/{pod.metadata.name}"
+
+
+def stuck_at(pod: Pod) -> float | None:
+    """When a terminating pod counts as stuck. Its deletion timestamp is the end of its grace period."""
+    deadline = pod.metadata.deletion_timestamp
+    return times.parse_time(deadline) + STOP_TIMEOUT if deadline else None
+
+
+def since(workload: Workload, type: str) -> float:
+    """When a condition last turned, or now if the Workload does not say."""
+    condition = find_condition(workload.status.conditions, type)
+    turned = condition.last_transition_time if condition else None
+    return times.parse_time(turned) if turned else time.time()

@@ -1,0 +1,73 @@
+"""Writes that can wait: coalesced, paced, and out of the way of admissions."""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable
+
+from vez import kube
+
+log = logging.getLogger(__name__)
+
+Chore = Callable[[], Awaitable[None]]
+
+_IN_FLIGHT = 4
+_POLL_SECONDS = 0.025
+
+
+class Chores:
+    """A queue with at most one chore for a key.
+
+    At most `rate` of them start in a second. While `busy()` holds, only those that have waited for `patience` seconds
+    do, and at most `busy_rate` a second. A chore that does not reach the API server goes to the back of the queue.
+    """
+
+    def __init__(self, busy: Callable[[], bool], *, rate: float, busy_rate: float, patience: float) -> None:
+        self._busy = busy
+        self._rate = rate
+        self._busy_rate = busy_rate
+        self._patience = patience
+        self._waiting: OrderedDict[Hashable, tuple[float, Chore]] = OrderedDict()
+        self._added = asyncio.Event()
+        self._slots = asyncio.Semaphore(_IN_FLIGHT)
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def add(self, key: Hashable, chore: Chore) -> None:
+        """A chore takes the place in the queue of an earlier one with its key."""
+        since = self._waiting[key][0] if key in self._waiting else time.monotonic()
+        self._waiting[key] = since, chore
+        self._added.set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await self._slots.acquire()
+                await self._turn()
+                key, (_, chore) = self._waiting.popitem(last=False)
+                tasks.create_task(self._do(key, chore))
+                await asyncio.sleep(1 / (self._busy_rate if self._busy() else self._rate))
+
+    async def _turn(self) -> None:
+        while not self._waiting:
+            self._added.clear()
+            await self._added.wait()
+        since, _ = next(iter(self._waiting.values()))
+        while self._busy() and time.monotonic() < since + self._patience:
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _do(self, key: Hashable, chore: Chore) -> None:
+        try:
+            await chore()
+        except (kube.Unavailable, kube.Uncertain):
+            await asyncio.sleep(1)
+            if key not in self._waiting:
+                self.add(key, chore)
+        except kube.ApiError as error:
+            log.warning("%s", error)
+        except Exception:
+            log.exception("a background write failed")
+        finally:
+            self._slots.release()

@@ -1,0 +1,124 @@
+"""A job's Workload, and whether the two still agree. No I/O."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from vez.api import names
+from vez.api.core import PriorityClass, decode_template
+from vez.api.meta import ObjectMeta, OwnerReference
+from vez.api.queues import ResourceFlavor
+from vez.api.workload import PodSet, PriorityClassRef, Workload, WorkloadSpec, parse_int
+from vez.controller import templates
+from vez.controller.jobs.base import Job, Shape
+
+
+class Priority(NamedTuple):
+    source: PriorityClassRef | None = None
+    value: int = 0
+
+
+def workload_for(job: Job, priority: Priority, copied_labels: Iterable[str] = ()) -> Workload:
+    """Raises ValueError if one of the job's labels or annotations is malformed."""
+    owner = job.metadata
+    labels = {key: owner.labels[key] for key in copied_labels if key in owner.labels}
+    reference = OwnerReference(
+        api_version=job.kind.api_version,
+        kind=job.kind.name,
+        name=owner.name,
+        uid=owner.uid,
+        controller=True,
+        block_owner_deletion=True,
+    )
+    metadata = ObjectMeta(
+        name=job.workload_name,
+        namespace=owner.namespace,
+        labels={**labels, names.JOB_UID_LABEL: owner.uid},
+        finalizers=[names.RESOURCE_IN_USE_FINALIZER],
+        owner_references=[reference],
+    )
+    spec = WorkloadSpec(
+        pod_sets=job.pod_sets(),
+        queue_name=queue_name(job),
+        priority_class_ref=priority.source,
+        priority=priority.value,
+        maximum_execution_time_seconds=_time_limit(job),
+    )
+    return Workload(metadata=metadata, spec=spec)
+
+
+def queue_name(job: Job) -> str:
+    return job.metadata.labels.get(names.QUEUE_LABEL, "")
+
+
+def _time_limit(job: Job) -> int | None:
+    limit = job.metadata.labels.get(names.MAX_EXEC_TIME_LABEL)
+    return None if limit is None else parse_int(limit)
+
+
+def priority_source(job: Job, pod_classes: Iterable[PriorityClass]) -> PriorityClassRef | None:
+    """The job's WorkloadPriorityClass, else its pods' PriorityClass, else the cluster's default one."""
+    if name := job.metadata.labels.get(names.PRIORITY_CLASS_LABEL):
+        return PriorityClassRef(group=names.GROUP, kind="WorkloadPriorityClass", name=name)
+    named = (decode_template(pod_set.template).spec.priority_class_name for pod_set in job.pod_sets())
+    defaults = sorted((each.value, each.metadata.name) for each in pod_classes if each.global_default)
+    name = next(filter(None, named), defaults[0][1] if defaults else "")
+    return PriorityClassRef(group="scheduling.k8s.io", kind="PriorityClass", name=name) if name else None
+
+
+def class_name(workload: Workload) -> str:
+    """The name of its WorkloadPriorityClass, if it has one."""
+    source = workload.spec.priority_class_ref
+    return source.name if source and source.group == names.GROUP else ""
+
+
+def same_class(job: Job, workload: Workload) -> bool:
+    return job.metadata.labels.get(names.PRIORITY_CLASS_LABEL, "") == class_name(workload)
+
+
+def same_request(job: Job, workload: Workload) -> bool:
+    """Whether a job that is not started asks for what its Workload says, priority aside."""
+    spec = workload.spec
+    return (
+        queue_name(job) == spec.queue_name
+        and _time_limit(job) == spec.maximum_execution_time_seconds
+        and list(map(_essence, job.pod_sets())) == list(map(_essence, spec.pod_sets))
+    )
+
+
+def _essence(pod_set: PodSet) -> object:
+    """Only the fields that vez reads, since another controller's CRD may have pruned or filled in others."""
+    template = decode_template(pod_set.template)
+    metadata = template.metadata
+    return pod_set.name, pod_set.count, pod_set.min_count, metadata.labels, metadata.annotations, template.spec
+
+
+def within_admission(job: Job, workload: Workload) -> bool:
+    """Whether a started job still has the size that it was admitted with."""
+    assert workload.status.admission is not None
+    granted = {each.name: each.count for each in workload.status.admission.pod_set_assignments}
+    counts = [each.count if (count := granted.get(each.name)) is None else count for each in workload.spec.pod_sets]
+    return job.counts() == counts
+
+
+def admitted_shapes(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> list[Shape]:
+    """Raises ValueError if the admission cannot be applied to the pod sets."""
+    assert workload.status.admission is not None
+    assignments = {each.name: each for each in workload.status.admission.pod_set_assignments}
+    shapes = []
+    for pod_set in workload.spec.pod_sets:
+        if (assignment := assignments.get(pod_set.name)) is None:
+            raise ValueError(f"the admission has nothing for the pod set {pod_set.name}")
+        used = [flavors[name] for name in sorted(set(assignment.flavors.values()))]
+        template = templates.for_start(workload, pod_set, assignment, used)
+        shapes.append(Shape(template, assignment.count if pod_set.min_count else None))
+    return shapes
+
+
+def original_shapes(job: Job, workload: Workload | None) -> list[Shape]:
+    """What a stopped job goes back to. Without its Workload, only our own marks can be told from the user's."""
+    if job.started_as != job.workload_name:
+        return []
+    pod_sets = workload.spec.pod_sets if workload else [replace(each, min_count=None) for each in job.pod_sets()]
+    return [Shape(decode_template(each.template), each.count if each.min_count else None) for each in pod_sets]

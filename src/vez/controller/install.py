@@ -1,0 +1,154 @@
+"""What a controller outside the cluster puts into it: the CRDs that are missing, and its webhooks by URL."""
+
+import asyncio
+import base64
+import contextlib
+import json
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from vez import kube
+from vez.api import crds, kinds, names, review
+from vez.api.config import Configuration
+from vez.api.core import AnyObject
+from vez.api.kinds import Kind
+from vez.api.meta import LabelSelector, LabelSelectorRequirement
+from vez.controller import jobs, webhooks
+from vez.controller.patches import Json
+from vez.errors import UserError
+
+log = logging.getLogger(__name__)
+
+NAME = "vez"
+"""Of both webhook configurations."""
+
+_WHO_AM_I = Kind("SelfSubjectReview", "authentication.k8s.io", "v1", "selfsubjectreviews", False, AnyObject)
+_PATIENCE_SECONDS = 30
+
+
+async def install_crds(client: kube.Client) -> None:
+    """A CRD that is there already, Kueue's own for instance, is left as it is."""
+    await asyncio.gather(*(_install_crd(client, definition) for definition in crds.definitions()))
+
+
+async def _install_crd(client: kube.Client, definition: Json) -> None:
+    name = definition["metadata"]["name"]
+    try:
+        installed = await client.get(kinds.CRD, None, name, into=dict[str, Any])
+    except kube.NotFound:
+        installed = definition
+        with contextlib.suppress(kube.AlreadyExists):
+            await client.create(kinds.CRD, None, definition)
+            log.info("installed the CRD %s", name)
+    if not any(version["name"] == names.VERSION and version["served"] for version in installed["spec"]["versions"]):
+        raise UserError(f"the CRD {name} does not serve {names.VERSION}. Upgrade it to the one of Kueue v0.19")
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            while not (await client.get(kinds.CRD, None, name)).established:
+                await asyncio.sleep(0.05)
+    except TimeoutError:
+        raise UserError(f"the CRD {name} is not being served. See `kubectl describe crd {name}`") from None
+
+
+async def register_webhooks(client: kube.Client, config: Configuration, url: str, certificate: bytes) -> None:
+    """Replaces what an earlier run registered."""
+    identity = (await client.create(_WHO_AM_I, None, {})).decode(dict[str, Any])
+    mutating, validating = _webhooks(config, identity["status"]["userInfo"]["username"])
+    for kind, hooks in ((kinds.MUTATING_WEBHOOKS, mutating), (kinds.VALIDATING_WEBHOOKS, validating)):
+        for hook in hooks:
+            address = {"url": url + hook.pop("path"), "caBundle": base64.b64encode(certificate).decode()}
+            hook["clientConfig"] = address
+        try:
+            await client.merge_patch(kind, None, NAME, {"webhooks": hooks})
+        except kube.NotFound:
+            await client.create(kind, None, {"metadata": {"name": NAME}, "webhooks": hooks})
+
+
+async def await_webhooks(client: kube.Client, served: webhooks.Webhooks) -> None:
+    """Returns once the API server has called this process from both configurations.
+
+    If it never does, the webhooks are taken out again, since they would refuse every job.
+    """
+    probe = {"metadata": {"generateName": "vez-probe-"}}
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            while not {webhooks.DEFAULTS, webhooks.VALIDATION} <= served.answered:
+                with contextlib.suppress(kube.Unavailable):
+                    await client.create(kinds.RESOURCE_FLAVOR, None, probe, dry_run=True)
+                await asyncio.sleep(0.02)
+            return
+    for kind in (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS):
+        await client.delete(kind, None, NAME)
+    raise UserError(
+        "the API server does not reach the webhooks on loopback. With --local it must run on this machine, "
+        "outside any container, and no other webhook for Kueue's kinds may be down"
+    )
+
+
+def _webhooks(config: Configuration, username: str) -> tuple[list[Json], list[Json]]:
+    """The mutating and the validating ones. Neither sees a status update, or a write on a job's normal path."""
+    outside = LabelSelectorRequirement(
+        key="kubernetes.io/metadata.name", operator="NotIn", values=("kube-system", config.namespace)
+    )
+    everywhere = LabelSelector(match_expressions=[outside])
+    chosen = config.managed_jobs_namespace_selector
+    managed = LabelSelector(match_labels=chosen.match_labels, match_expressions=[*chosen.match_expressions, outside])
+
+    # Outside the cluster we share a user with whoever runs kubectl, so our writes are also told by what they change.
+    ours = f"request.userInfo.username == {json.dumps(username)}"
+    creates = "request.operation == 'CREATE'"
+    deleting = "has(object.metadata.deletionTimestamp)"
+    makes_workload = (
+        f"{ours} && request.kind.kind == 'Workload' && has(object.metadata.ownerReferences) "
+        f"&& '{names.JOB_UID_LABEL}' in {_metadata('object', 'labels')}"
+    )
+    edits = f"object.metadata.generation != oldObject.metadata.generation || !({_same('annotations')})"
+
+    mutating = [_hook("defaults", webhooks.DEFAULTS, review.DEFAULTED_KINDS, ["CREATE"], everywhere)]
+    for adapter in jobs.adapters(config.integrations.frameworks):
+        flag = ".".join(adapter.suspend_path)
+        starts_or_stops = (
+            f"{ours} && {_same('labels')} && (object.{flag} != oldObject.{flag} "
+            f"|| '{names.STOPPING_ANNOTATION}' in {_metadata('oldObject', 'annotations')})"
+        )
+        wanted = f"{creates} || !({deleting} || {starts_or_stops})"
+        hook = _hook(adapter.kind.plural, webhooks.JOBS, [adapter.kind], ["CREATE", "UPDATE"], managed, wanted)
+        mutating.append(hook | {"reinvocationPolicy": "IfNeeded"})  # To judge what later webhooks made of the job.
+    wanted = f"{creates} ? !({makes_workload}) : !{deleting} && ({edits})"
+    return mutating, [
+        _hook("validation", webhooks.VALIDATION, kinds.KUEUE_KINDS, ["CREATE", "UPDATE"], everywhere, wanted)
+    ]
+
+
+def _hook(
+    name: str,
+    path: str,
+    about: Iterable[Kind[Any]],
+    operations: list[str],
+    namespaces: LabelSelector,
+    condition: str = "",
+) -> Json:
+    return {
+        "name": f"{name}.vez.dev",
+        "path": path,
+        "rules": [
+            {"apiGroups": [each.group], "apiVersions": [each.version], "resources": [each.plural]}
+            | {"operations": operations}
+            for each in about
+        ],
+        "namespaceSelector": namespaces,
+        "matchConditions": [{"name": "matters", "expression": condition}] if condition else [],
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "failurePolicy": "Fail",
+        "timeoutSeconds": 10,
+    }
+
+
+def _metadata(version: str, field: str) -> str:
+    return f"(has({version}.metadata.{field}) ? {version}.metadata.{field} : {{}})"
+
+
+def _same(field: str) -> str:
+    return f"{_metadata('object', field)} == {_metadata('oldObject', field)}"

@@ -1,0 +1,91 @@
+"""The interface of a job kind.
+
+An adapter wraps one version of one object. It answers questions about it and words patches for it, and does no I/O:
+the controller sends each patch, wraps the reply and asks again.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from vez.api import names
+from vez.api.core import PodTemplateSpec
+from vez.api.kinds import Kind
+from vez.api.meta import ObjectMeta
+from vez.api.workload import PodSet
+from vez.controller.patches import Patch
+
+
+class Outcome(NamedTuple):
+    succeeded: bool
+    message: str
+
+
+class Shape(NamedTuple):
+    """What one pod set of a job should look like."""
+
+    template: PodTemplateSpec
+    pods: int | None
+    """None leaves the job's own count alone."""
+
+
+class Job(ABC):
+    __slots__ = ("obj",)
+
+    kind: ClassVar[Kind[Any]]
+    framework: ClassVar[str]
+    """Its name in `integrations.frameworks`."""
+    suspend_path: ClassVar[tuple[str, ...]]
+    """The way to the flag that holds the job back, which the webhook sets."""
+
+    def __init__(self, obj: Any) -> None:
+        self.obj = obj
+
+    @property
+    def metadata(self) -> ObjectMeta:
+        metadata: ObjectMeta = self.obj.metadata
+        return metadata
+
+    @property
+    def workload_name(self) -> str:
+        return names.workload_name(self.kind.name, self.kind.group, self.metadata.name, self.metadata.uid)
+
+    @property
+    @abstractmethod
+    def suspended(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def active(self) -> bool:
+        """Whether its own controller still counts pods that run. Terminating ones do not count."""
+
+    @property
+    @abstractmethod
+    def outcome(self) -> Outcome | None:
+        """How it ended, if it has."""
+
+    @property
+    @abstractmethod
+    def started_as(self) -> str | None:
+        """The name of the Workload whose admission its templates carry."""
+
+    @property
+    @abstractmethod
+    def stopping(self) -> bool:
+        """Whether `stop` has begun and has more to do."""
+
+    @abstractmethod
+    def counts(self) -> list[int]:
+        """The pods in each pod set."""
+
+    @abstractmethod
+    def pod_sets(self) -> list[PodSet]:
+        """What it asks for, in a stable order. Raises ValueError if an annotation is malformed."""
+
+    @abstractmethod
+    def start(self, shapes: Sequence[Shape]) -> Patch:
+        """Unsuspend it, in these shapes. With none, it goes on as it is."""
+
+    @abstractmethod
+    def stop(self, shapes: Sequence[Shape]) -> Patch | None:
+        """The next patch on the way to being suspended and in these shapes, or None if there is none to make now."""

@@ -1,0 +1,94 @@
+"""The adapter for batch/v1 Job."""
+
+from collections.abc import Sequence
+
+from vez.api import core, kinds, names
+from vez.api.workload import PodSet, parse_bool, parse_int, topology_request
+from vez.controller import templates
+from vez.controller.jobs.base import Job, Outcome, Shape
+from vez.controller.patches import Json, Patch
+
+# The API server puts these on the template. They stay on the Job and stay out of the Workload, as under Kueue.
+_GENERATED_LABELS = ("job-name", "controller-uid", "batch.kubernetes.io/controller-uid")
+
+
+class BatchJob(Job):
+    __slots__ = ()
+
+    kind = kinds.JOB
+    framework = "batch/job"
+    suspend_path = ("spec", "suspend")
+    obj: core.Job
+
+    @property
+    def suspended(self) -> bool:
+        return self.obj.spec.suspend
+
+    @property
+    def active(self) -> bool:
+        return self.obj.status.active > 0
+
+    @property
+    def outcome(self) -> Outcome | None:
+        for condition in self.obj.status.conditions:
+            if condition.type in ("Complete", "Failed") and condition.status == "True":
+                return Outcome(condition.type == "Complete", condition.message)
+        return None
+
+    @property
+    def started_as(self) -> str | None:
+        return self._template().metadata.annotations.get(names.WORKLOAD_ANNOTATION)
+
+    @property
+    def stopping(self) -> bool:
+        return names.STOPPING_ANNOTATION in self.metadata.annotations
+
+    def counts(self) -> list[int]:
+        spec = self.obj.spec
+        return [spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)]
+
+    def pod_sets(self) -> list[PodSet]:
+        [count] = self.counts()
+        least = self.metadata.annotations.get(names.MIN_PARALLELISM_ANNOTATION)
+        pod_set = PodSet(
+            template=templates.unmarked(self.obj.spec.template, _GENERATED_LABELS),
+            count=count,
+            min_count=None if least is None else min(parse_int(least), count) or None,
+            topology_request=topology_request(self._template().metadata, names.JOB_COMPLETION_INDEX_LABEL),
+        )
+        return [pod_set]
+
+    def start(self, shapes: Sequence[Shape]) -> Patch:
+        spec = self._reshape(shapes)
+        return self._unfreeze(spec) or Patch({"spec": {**spec, "suspend": False}})
+
+    def stop(self, shapes: Sequence[Shape]) -> Patch | None:
+        if not self.suspended:
+            return Patch({"metadata": {"annotations": {names.STOPPING_ANNOTATION: "true"}}, "spec": {"suspend": True}})
+        spec = self._reshape(shapes)
+        if self.active or not (spec or self.stopping):
+            return None
+        done = {"metadata": {"annotations": {names.STOPPING_ANNOTATION: None}}, "spec": spec}
+        return self._unfreeze(spec) or Patch(done)
+
+    def _unfreeze(self, spec: Json) -> Patch | None:
+        """The API server lets a template change only while its Job is suspended and has no start time."""
+        if "template" in spec and self.obj.status.start_time is not None:
+            return Patch({"status": {"startTime": None}}, "status")
+        return None
+
+    def _reshape(self, shapes: Sequence[Shape]) -> Json:
+        spec: Json = {}
+        for wanted, count in shapes:
+            current = self._template()
+            wanted.metadata.labels |= {k: v for k, v in current.metadata.labels.items() if k in _GENERATED_LABELS}
+            if change := templates.change(current, wanted):
+                spec["template"] = change
+            if count is not None and [count] != self.counts():
+                spec["parallelism"] = count
+                if parse_bool(self.metadata.annotations.get(names.COMPLETIONS_EQUAL_PARALLELISM_ANNOTATION, "false")):
+                    spec["completions"] = count
+        return spec
+
+    def _template(self) -> core.PodTemplateSpec:
+        return core.decode_template(self.obj.spec.template)

@@ -1,0 +1,287 @@
+"""The part of the controller that decides and writes. It starts from what a mirror holds, and keeps nothing else."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from vez import kube
+from vez.api import kinds
+from vez.api.config import Configuration
+from vez.api.core import Pod
+from vez.api.kinds import Kind
+from vez.api.workload import Workload
+from vez.controller import compose, jobs, transitions
+from vez.controller.books import Books, pod_key, stuck_at
+from vez.controller.chores import Chores
+from vez.controller.events import Events
+from vez.controller.gangs import Gangs
+from vez.controller.jobs.base import Job
+from vez.controller.lifecycle import Lifecycle
+from vez.controller.mirror import Key, Mirror
+from vez.controller.queues import Queues
+from vez.controller.runner import Runner, Step
+from vez.controller.steps import Steps
+from vez.controller.ticket import Ticket
+from vez.engine import Engine
+
+log = logging.getLogger(__name__)
+
+_SLICE_SECONDS = 0.02
+_REASON_SECONDS = 0.1  # Between two looks for new reasons to wait,
+_BUSY_REASON_SECONDS = 3.0  # and while jobs are starting and stopping.
+
+_ENGINE_KINDS: tuple[Kind[Any], ...] = (
+    kinds.NAMESPACE,
+    kinds.NODE,
+    kinds.TOPOLOGY,
+    kinds.RESOURCE_FLAVOR,
+    kinds.ADMISSION_CHECK,
+    kinds.COHORT,
+    kinds.CLUSTER_QUEUE,
+    kinds.LOCAL_QUEUE,
+)
+
+
+class Leader:
+    def __init__(self, client: kube.Client, mirror: Mirror, config: Configuration) -> None:
+        self.deciding = asyncio.Event()
+        self._mirror = mirror
+        self._config = config
+        self._adapters = {adapter.kind: adapter for adapter in jobs.adapters(config.integrations.frameworks)}
+        self._stirred = asyncio.Event()
+        self._settled = asyncio.Event()
+        self._stuck_timers: dict[str, asyncio.TimerHandle] = {}
+
+        self._engine = Engine(config, time.time())
+        self._books = Books(self._engine, self._stir)
+        self._runner = Runner(self._plan, lambda ticket, error: steps.report(ticket, error))
+        self._chores = finalizers, reasons, statuses, notices = (
+            Chores(self._runner.busy, rate=1000, busy_rate=1000, patience=20),
+            Chores(self._runner.busy, rate=250, busy_rate=10, patience=3),
+            Chores(self._runner.busy, rate=100, busy_rate=10, patience=3),
+            Chores(self._runner.busy, rate=250, busy_rate=10, patience=3),
+        )
+        self._events = Events(client, notices)
+        self._queues = Queues(client, mirror, self._books, statuses)
+        self._gangs = Gangs(client, self._books)
+        steps = Steps(client, mirror, self._books, self._events, config.integrations.label_keys_to_copy)
+        self._lifecycle = Lifecycle(
+            mirror=mirror,
+            books=self._books,
+            steps=steps,
+            gangs=self._gangs,
+            events=self._events,
+            adapters=list(self._adapters.values()),
+            manages=self._manages,
+            wake_in=self._runner.wake_in,
+            reasons=reasons,
+            finalizers=finalizers,
+        )
+
+    async def run(self) -> None:
+        """Rebuild the books, then decide and write until cancelled. The mirror must be synced."""
+        self._mirror.subscriber = self._see
+        try:
+            await self._rebuild()
+            async with asyncio.TaskGroup() as tasks:
+                for part in (self._runner, self._queues, *self._chores):
+                    tasks.create_task(part.run())
+                tasks.create_task(self._decide())
+                tasks.create_task(self._collect_reasons())
+                self.deciding.set()
+        finally:
+            self._mirror.subscriber = None
+
+    async def save_usage(self) -> None:
+        if self.deciding.is_set():
+            await self._queues.save_usage()
+
+    async def _rebuild(self) -> None:
+        pause_at = time.monotonic() + _SLICE_SECONDS
+        for kind, key in self._everything():
+            if obj := self._mirror.objects(kind).get(key):
+                try:
+                    self._see(kind, obj, False)
+                except Exception:
+                    log.exception("failed to load the %s %s", kind.name, _show(key))
+            if time.monotonic() > pause_at:
+                await asyncio.sleep(0)
+                pause_at = time.monotonic() + _SLICE_SECONDS
+        for ticket in self._books.by_key.values():
+            ticket.check_priority = True
+
+    def _everything(self) -> Iterator[tuple[Kind[Any], Key]]:
+        """Oldest first, which is the order that a controller that never stopped would have met them in."""
+        for kind in (*_ENGINE_KINDS, *self._adapters, kinds.WORKLOAD, kinds.POD):
+            ages = {key: obj.metadata.creation_timestamp or "" for key, obj in self._mirror.objects(kind).items()}
+            yield from ((kind, key) for key in sorted(ages, key=ages.__getitem__))
+
+    # Objects come in.
+
+    def _see(self, kind: Kind[Any], obj: Any, gone: bool) -> None:
+        try:
+            if kind is kinds.WORKLOAD:
+                self._see_workload(obj, gone)
+            elif kind is kinds.POD:
+                self._see_pod(obj, gone)
+            elif kind in self._adapters:
+                self._see_job(self._adapters[kind](obj), gone)
+            elif kind in _ENGINE_KINDS:
+                self._see_setting(kind, obj, gone)
+            elif not gone:
+                self._see_priority_class(obj.metadata.name)
+        except ValueError as error:
+            log.warning("the %s %s cannot be used: %s", kind.name, _show(_key(obj)), error)
+            if kind in _ENGINE_KINDS and kind in kinds.KUEUE_KINDS:
+                self._queues.unreadable[kind.name, _key(obj)] = str(error)
+
+    def _see_workload(self, workload: Workload, gone: bool) -> None:
+        ticket = self._books.ticket(*_key(workload))
+        self._runner.wake(ticket)
+        self._books.see_workload(ticket, workload, gone)
+
+    def _see_job(self, job: Job, gone: bool) -> None:
+        ticket = self._books.ticket(job.metadata.namespace, job.workload_name)
+        self._runner.wake(ticket)
+        self._books.see_job(ticket, None if gone else job)
+
+    def _see_pod(self, pod: Pod, gone: bool) -> None:
+        if ticket := self._books.see_pod(pod, gone):
+            self._runner.wake(ticket)
+        key, deadline = pod_key(pod), stuck_at(pod)
+        if timer := self._stuck_timers.pop(key, None):
+            timer.cancel()
+        if gone:
+            self._wake_blocked()
+        elif ticket and deadline and deadline > time.time():
+            delay = deadline - time.time() + 0.1
+            self._stuck_timers[key] = asyncio.get_running_loop().call_later(delay, self._pod_is_stuck, pod)
+
+    def _pod_is_stuck(self, pod: Pod) -> None:
+        if self._mirror.subscriber is not None:
+            self._see(kinds.POD, pod, False)
+            self._wake_blocked()
+            message = "It is still terminating long after its grace period; its room on the node counts as in use"
+            self._events.warning(kinds.POD, pod.metadata, "StuckTerminating", message)
+
+    def _see_setting(self, kind: Kind[Any], obj: Any, gone: bool) -> None:
+        self._stir()
+        self._queues.unreadable.pop((kind.name, _key(obj)), None)
+        if gone:
+            self._engine.delete(obj)
+        else:
+            self._engine.apply(obj)
+        if kind is kinds.NODE:
+            self._wake_blocked()
+        elif kind is kinds.NAMESPACE:
+            self._wake_where(lambda ticket: ticket.namespace == obj.metadata.name)
+
+    def _see_priority_class(self, name: str) -> None:
+        for ticket in self._books.by_key.values():
+            if ticket.workload and compose.class_name(ticket.workload) == name:
+                ticket.check_priority = True
+        self._wake_where(lambda ticket: ticket.check_priority or ticket.workload is None)
+
+    def _wake_blocked(self) -> None:
+        for ticket in self._gangs.blocked:
+            self._runner.wake(ticket)
+
+    def _wake_where(self, concerned: Callable[[Ticket], bool]) -> None:
+        for ticket in filter(concerned, self._books.tickets.values()):
+            self._runner.wake(ticket)
+
+    def _manages(self, job: Job) -> bool:
+        if not (compose.queue_name(job) or self._config.manage_jobs_without_queue_name):
+            return False
+        namespace = self._mirror.get(kinds.NAMESPACE, job.metadata.namespace)
+        return namespace is not None and self._config.managed_jobs_namespace_selector.matches(namespace.metadata.labels)
+
+    # Decisions come out.
+
+    def _stir(self) -> None:
+        """Called before each change to the engine."""
+        self._engine.advance(time.time())
+        self._stirred.set()
+        self._queues.outdated.set()
+
+    async def _decide(self) -> None:
+        while True:
+            self._stirred.clear()
+            try:
+                await self._settle()
+            except Exception:
+                log.exception("the engine failed; will try again")
+                await asyncio.sleep(1)
+                continue
+            self._settled.set()
+            timer = self._engine.next_timer
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None if timer is None else timer - time.time()):
+                    await self._stirred.wait()
+
+    async def _settle(self) -> None:
+        self._engine.advance(time.time())
+        pause_at = time.monotonic() + _SLICE_SECONDS
+        while self._engine.busy:
+            for decision in self._engine.decide():
+                self._runner.wake(self._books.note(decision))
+            if time.monotonic() > pause_at:
+                await asyncio.sleep(0.002)
+                self._engine.advance(time.time())
+                pause_at = time.monotonic() + _SLICE_SECONDS
+        self._queues.outdated.set()
+
+    async def _collect_reasons(self) -> None:
+        while True:
+            await self._settled.wait()
+            latest = time.monotonic() + _BUSY_REASON_SECONDS
+            await asyncio.sleep(_REASON_SECONDS)
+            while self._runner.busy() and time.monotonic() < latest:
+                await asyncio.sleep(_REASON_SECONDS)
+            self._settled.clear()
+            try:
+                keys = self._engine.take_reason_changes()
+            except Exception:
+                log.exception("the engine failed to say why workloads wait")
+                continue
+            for ticket in filter(None, map(self._books.by_key.get, keys)):
+                if not ticket.unexplained:
+                    ticket.unexplained = True
+                    self._runner.wake(ticket)
+
+    # Tickets end.
+
+    def _plan(self, ticket: Ticket) -> Step | None:
+        step = self._lifecycle.plan(ticket)
+        if step is None and self._is_over(ticket):
+            self._forget(ticket)
+        return step
+
+    def _is_over(self, ticket: Ticket) -> bool:
+        """It has ended, and the watches have caught up with our writes, so no older version can follow."""
+        job, workload = ticket.job, ticket.workload
+        if ticket.pods or self._books.tickets.get((ticket.namespace, ticket.name)) is not ticket:
+            return False
+        if job and not (job.outcome and self._mirror.has_reached(job.kind, job.obj)):
+            return False
+        if workload is None:
+            return self._mirror.get(kinds.WORKLOAD, ticket.name, ticket.namespace) is None
+        return transitions.holds(workload, "Finished") and self._mirror.has_reached(kinds.WORKLOAD, workload)
+
+    def _forget(self, ticket: Ticket) -> None:
+        del self._books.tickets[ticket.namespace, ticket.name]
+        self._mirror.forget(kinds.WORKLOAD, ticket.name, ticket.namespace)
+        if job := ticket.job:
+            self._mirror.forget(job.kind, job.metadata.name, ticket.namespace)
+        ticket.job = ticket.workload = None
+
+
+def _key(obj: Any) -> Key:
+    return obj.metadata.namespace, obj.metadata.name
+
+
+def _show(key: Key) -> str:
+    return "/".join(filter(None, key))

@@ -1,0 +1,175 @@
+"""The changes that a Workload's status goes through, with Kueue's conditions. No I/O.
+
+Each function returns the fields of the status to replace; None removes one.
+"""
+
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from vez.api import names
+from vez.api.meta import Condition, ObjectMeta, find_condition, is_true
+from vez.api.workload import Admission, AdmissionCheckState, EvictionCount, PodSetRequest, Workload
+from vez.controller.patches import Json
+from vez.controller.ticket import Eviction
+from vez.engine.spec import Preemption
+
+_PREEMPTION_CAUSES = {
+    "InClusterQueue": "its lower priority in the ClusterQueue",
+    "InCohortReclamation": "a queue of the cohort taking its quota back",
+    "InCohortFairSharing": "fair sharing in the cohort",
+    "InCohortReclaimWhileBorrowing": "a queue of the cohort that borrows with a higher priority",
+}
+_PREEMPTOR = re.compile(r"\(UID: ([^,\s]+), JobUID: ")
+
+# The evictions that keep a workload out of its queue, and the reason that it comes back with.
+_COMEBACKS = {
+    "Deactivated": "Reactivated",
+    "ClusterQueueStopped": "ClusterQueueRestarted",
+    "LocalQueueStopped": "LocalQueueRestarted",
+}
+_MAX_MESSAGE_LENGTH = 4096
+
+
+class Conditions:
+    """An object's conditions, being edited."""
+
+    def __init__(self, metadata: ObjectMeta, conditions: Sequence[Condition], now: str) -> None:
+        self._by_type = {condition.type: condition for condition in conditions}
+        self._generation = metadata.generation
+        self._now = now
+
+    def get(self, type: str) -> Condition | None:
+        return self._by_type.get(type)
+
+    def set(self, type: str, holds: bool, reason: str, message: str) -> None:
+        status, old = "True" if holds else "False", self.get(type)
+        self._by_type[type] = Condition(
+            type=type,
+            status=status,
+            reason=reason,
+            message=message[:_MAX_MESSAGE_LENGTH],
+            last_transition_time=old.last_transition_time if old and old.status == status else self._now,
+            observed_generation=self._generation,
+        )
+
+    def all(self) -> list[Condition]:
+        return list(self._by_type.values())
+
+
+def _edit(workload: Workload, now: str) -> Conditions:
+    return Conditions(workload.metadata, workload.status.conditions, now)
+
+
+def holds(workload: Workload, type: str) -> bool:
+    return is_true(workload.status.conditions, type)
+
+
+def reserved(workload: Workload, admission: Admission, checks: Sequence[str], now: str) -> Json:
+    """It gets quota. With no checks to pass, it is admitted in the same write."""
+    conditions = _edit(workload, now)
+    conditions.set("QuotaReserved", True, "QuotaReserved", f"Holds quota in ClusterQueue {admission.cluster_queue}")
+    for type in ("Evicted", "Preempted"):
+        if (old := conditions.get(type)) and old.status == "True":
+            conditions.set(type, False, "QuotaReserved", f"Previously: {old.message}")
+    _come_back(conditions)
+    if not checks:
+        _admit(conditions)
+    states = [_unchecked(name, now) for name in checks]
+    return {
+        "admission": admission,
+        "admissionChecks": states or None,
+        "conditions": conditions.all(),
+        "resourceRequests": None,
+    }
+
+
+def admitted(workload: Workload, now: str) -> Json:
+    conditions = _edit(workload, now)
+    _admit(conditions)
+    return {"conditions": conditions.all()}
+
+
+def _admit(conditions: Conditions) -> None:
+    conditions.set("Admitted", True, "Admitted", "Has its quota and has passed every check")
+
+
+def _unchecked(name: str, now: str) -> AdmissionCheckState:
+    return AdmissionCheckState(name=name, state="Pending", last_transition_time=now, message="")
+
+
+def _come_back(conditions: Conditions) -> None:
+    if (old := conditions.get("Requeued")) and old.status == "False":
+        conditions.set("Requeued", True, _COMEBACKS.get(old.reason, "BackoffFinished"), "Is back in its queue")
+
+
+def waiting(workload: Workload, reason: str, message: str, requests: list[PodSetRequest], now: str) -> Json:
+    conditions = _edit(workload, now)
+    conditions.set("QuotaReserved", False, reason, message)
+    if reason != "Pending":
+        return {"conditions": conditions.all()}
+    _come_back(conditions)
+    return {"conditions": conditions.all(), "resourceRequests": requests}
+
+
+def says(workload: Workload, reason: str, message: str) -> bool:
+    """Whether the status gives this reason for waiting already, if with other numbers."""
+    old = find_condition(workload.status.conditions, "QuotaReserved")
+    return old is not None and old.reason == reason and re.sub(r"\d+", "", old.message) == re.sub(r"\d+", "", message)
+
+
+def evicted(workload: Workload, eviction: Eviction, now: str) -> Json:
+    conditions = _edit(workload, now)
+    conditions.set("Evicted", True, eviction.reason, eviction.message)
+    if eviction.preemption:
+        conditions.set("Preempted", True, eviction.preemption.reason, eviction.message)
+    if workload.status.admission is None:
+        conditions.set("Requeued", False, eviction.reason, eviction.message)
+    status: Json = {"conditions": conditions.all()}
+    if eviction.counts and workload.status.admission is not None:
+        status["schedulingStats"] = {"evictions": _one_more(workload, eviction.reason)}
+    return status
+
+
+def _one_more(workload: Workload, reason: str) -> list[EvictionCount]:
+    stats = workload.status.scheduling_stats
+    counts = {(each.reason, each.underlying_cause): each for each in (stats.evictions if stats else ())}
+    old = counts.get((reason, "")) or EvictionCount(reason=reason, underlying_cause="", count=0)
+    counts[reason, ""] = replace(old, count=old.count + 1)
+    return list(counts.values())
+
+
+def released(workload: Workload, now: str) -> Json:
+    """An evicted workload has stopped, and gives its quota back."""
+    conditions = _edit(workload, now)
+    cause = conditions.get("Evicted")
+    assert cause is not None
+    conditions.set("QuotaReserved", False, "Pending", cause.message)
+    conditions.set("Admitted", False, "NoReservation", "Holds no quota")
+    conditions.set("Requeued", cause.reason not in _COMEBACKS, cause.reason, cause.message)
+    states = [_unchecked(check.name, now) for check in workload.status.admission_checks]
+    return {"admission": None, "admissionChecks": states or None, "conditions": conditions.all()}
+
+
+def finished(workload: Workload, reason: str, message: str, now: str) -> Json:
+    conditions = _edit(workload, now)
+    conditions.set("Finished", True, reason, message)
+    return {"conditions": conditions.all()}
+
+
+def preemption_message(preemption: Preemption, preemptor: Workload | None) -> str:
+    """It names the preemptor by UID only, which may be in another namespace. `preemptor_of` reads it back."""
+    job = preemptor.metadata.labels.get(names.JOB_UID_LABEL) if preemptor else None
+    return (
+        f"Preempted for a workload (UID: {preemption.preemptor}, JobUID: {job or 'UNKNOWN'}) "
+        f"because of {_PREEMPTION_CAUSES[preemption.reason]}; "
+        f"preemptor path: {preemption.preemptor_path}; preemptee path: {preemption.victim_path}"
+    )
+
+
+def preemptor_of(workload: Workload) -> str | None:
+    """The UID of the workload that this one is giving way to, as vez or Kueue recorded it."""
+    condition = find_condition(workload.status.conditions, "Preempted")
+    found = _PREEMPTOR.search(condition.message) if condition and condition.status == "True" else None
+    return found[1] if found else None

@@ -1,0 +1,132 @@
+"""Between the API's objects and the engine's values. Nothing here does I/O or reads a clock.
+
+A function that reads an object raises ValueError if the object is malformed.
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from vez.api import core, quantity, times, workload
+from vez.api.quantity import ResourceList
+from vez.api.workload import PodSetAssignment, PodSetRequest, PodSetTopologyRequest, TopologyAssignment, Workload
+from vez.engine.spec import (
+    Admission,
+    Amounts,
+    NodeConstraints,
+    PodSet,
+    PodSetAdmission,
+    Slice,
+    TopologyRequest,
+    WorkloadSpec,
+)
+
+
+def workload_spec(obj: Workload) -> WorkloadSpec:
+    """What the engine needs to know of a Workload. Its key is the UID."""
+    return _spec(obj, tuple(_pod_set(pod_set) for pod_set in obj.spec.pod_sets))
+
+
+def bare_spec(obj: Workload) -> WorkloadSpec:
+    """A stand-in for a Workload whose templates cannot be read, so that what it was granted is still counted."""
+    return _spec(obj, tuple(PodSet(pod_set.name, max(pod_set.count, 0), ()) for pod_set in obj.spec.pod_sets))
+
+
+def _spec(obj: Workload, pod_sets: tuple[PodSet, ...]) -> WorkloadSpec:
+    created = obj.metadata.creation_timestamp
+    return WorkloadSpec(
+        key=obj.metadata.uid,
+        namespace=obj.metadata.namespace,
+        queue=obj.spec.queue_name,
+        pod_sets=pod_sets,
+        priority=obj.spec.priority or 0,
+        created=times.parse_time(created) if created else 0,
+        active=obj.spec.active,
+    )
+
+
+def _pod_set(pod_set: workload.PodSet) -> PodSet:
+    pod = core.decode_template(pod_set.template).spec
+    constraints = NodeConstraints(
+        tuple(sorted(pod.node_selector.items())), pod.required_terms(), tuple(pod.tolerations)
+    )
+    topology = _topology(pod_set.topology_request) if pod_set.topology_request else None
+    return _shared(PodSet(pod_set.name, pod_set.count, pod_amounts(pod), pod_set.min_count, constraints, topology))
+
+
+@lru_cache(maxsize=1024)
+def _shared(pod_set: PodSet) -> PodSet:
+    """One object for equal pod sets, since a backlog has many jobs and few shapes."""
+    return pod_set
+
+
+def _topology(request: PodSetTopologyRequest) -> TopologyRequest | None:
+    slices = tuple(Slice(layer.topology, layer.size) for layer in request.podset_slice_required_topology_constraints)
+    if not slices and request.pod_set_slice_required_topology and request.pod_set_slice_size is not None:
+        slices = (Slice(request.pod_set_slice_required_topology, request.pod_set_slice_size),)
+    if any(layer.size < 1 for layer in slices):
+        raise ValueError("a topology slice must have at least one pod")
+    if request.required is None and request.preferred is None and request.unconstrained is None and not slices:
+        return None
+    return TopologyRequest(request.required, request.preferred, slices, request.pod_set_group_name)
+
+
+def pod_amounts(pod: core.PodSpec) -> Amounts:
+    amounts = tuple(sorted(core.pod_requests(pod).items()))
+    for resource, amount in amounts:
+        if amount < 0:
+            raise ValueError(f"the request for {resource} is negative")
+    return amounts
+
+
+def read_admission(obj: Workload) -> Admission:
+    """The admission in a Workload's status."""
+    recorded = obj.status.admission
+    if recorded is None:
+        raise ValueError("the Workload has no admission")
+    counts = {pod_set.name: pod_set.count for pod_set in obj.spec.pod_sets}
+    pod_sets = tuple(_read_assignment(each, counts.get(each.name, 0)) for each in recorded.pod_set_assignments)
+    return Admission(recorded.cluster_queue, pod_sets)
+
+
+def _read_assignment(assignment: PodSetAssignment, requested: int) -> PodSetAdmission:
+    placed = assignment.topology_assignment
+    return PodSetAdmission(
+        name=assignment.name,
+        count=requested if assignment.count is None else assignment.count,
+        flavors=assignment.flavors,
+        usage={name: max(0, quantity.to_units(name, amount)) for name, amount in assignment.resource_usage.items()},
+        levels=tuple(placed.levels) if placed else (),
+        domains=tuple(placed.domains()) if placed else (),
+    )
+
+
+def write_admission(admission: Admission) -> workload.Admission:
+    """The inverse of `read_admission`."""
+    assignments = [
+        PodSetAssignment(
+            name=each.name,
+            count=each.count,
+            flavors=dict(each.flavors),
+            resource_usage=_quantities(each.usage),
+            topology_assignment=TopologyAssignment.of(each.levels, each.domains) if each.levels else None,
+        )
+        for each in admission.pod_sets
+    ]
+    return workload.Admission(cluster_queue=admission.cluster_queue, pod_set_assignments=assignments)
+
+
+def resource_requests(spec: WorkloadSpec) -> list[PodSetRequest]:
+    """What each pod set asks for in all, as the status of a waiting Workload shows it."""
+    return [
+        PodSetRequest(
+            name=each.name,
+            resources=_quantities(
+                {name: min(amount * each.count, quantity.MAX_UNITS) for name, amount in each.requests}
+            ),
+        )
+        for each in spec.pod_sets
+    ]
+
+
+def _quantities(amounts: Mapping[str, int]) -> ResourceList:
+    return {name: quantity.from_units(name, amount) for name, amount in amounts.items()}

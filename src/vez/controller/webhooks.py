@@ -1,0 +1,147 @@
+"""The admission webhooks. They need only the mirror, so a process that is not in charge can serve them too.
+
+A job gets its defaults and is judged in one call, since each call costs the API server about as much as a write.
+"""
+
+import base64
+import contextlib
+import ssl
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from vez.api import kinds, names, review
+from vez.api.config import Configuration
+from vez.api.model import Model
+from vez.api.review import Verdict
+from vez.controller import jobs
+from vez.controller.jobs.base import Job
+from vez.controller.mirror import Mirror
+from vez.controller.patches import Json
+from vez.errors import UserError
+
+SUBMITTER_ANNOTATION = "vez.dev/submitter"
+JOBS, DEFAULTS, VALIDATION = "/jobs", "/defaults", "/validation"
+MAX_BODY_BYTES = 7 * 2**20  # The API server takes objects of up to 3 MiB, and an update brings two.
+
+_REVIEWED = {kind.name for kind in review.REVIEWED_KINDS}
+
+
+class _Kind(Model):
+    kind: str
+
+
+class _User(Model):
+    username: str = ""
+
+
+class Request(Model):
+    uid: str
+    kind: _Kind
+    object: Json
+    old_object: Json | None = None
+    namespace: str = ""
+    user_info: _User = msgspec.field(default_factory=_User)
+
+
+class _Review(Model):
+    request: Request
+
+
+Answer = tuple[list[Json], Verdict]
+"""The JSON patch to apply, and what was found."""
+
+_decode = msgspec.json.Decoder(_Review).decode
+
+
+class Webhooks:
+    def __init__(self, mirror: Mirror, config: Configuration) -> None:
+        self.answered: set[str] = set()
+        """The paths that have been called."""
+        self._mirror = mirror
+        self._config = config
+        self._adapters = {adapter.kind.name: adapter for adapter in jobs.adapters(config.integrations.frameworks)}
+
+    @contextlib.asynccontextmanager
+    async def serve(self, host: str, port: int, tls: ssl.SSLContext) -> AsyncIterator[str]:
+        """Yields the URL. Port 0 is any that is free."""
+        app = web.Application(client_max_size=MAX_BODY_BYTES)
+        for path, judge in ((JOBS, self.job), (DEFAULTS, self.defaults), (VALIDATION, self.validation)):
+            app.router.add_post(path, partial(self._handle, judge))
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        try:
+            try:
+                await web.TCPSite(runner, host, port, ssl_context=tls).start()
+            except OSError as error:
+                raise UserError(f"cannot serve the webhooks: {error.strerror}. Choose another webhook.port") from error
+            yield f"https://{host}:{runner.addresses[0][1]}"
+        finally:
+            await runner.cleanup()
+
+    async def _handle(self, judge: Callable[[Request], Answer], call: web.Request) -> web.Response:
+        try:
+            request = _decode(await call.read()).request
+        except (ValueError, RecursionError) as error:
+            raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}") from None
+        if request.kind.kind not in _REVIEWED:
+            raise web.HTTPBadRequest(text="vez does not review this kind")
+        self.answered.add(call.path)
+        return web.Response(body=_encode(request, *judge(request)), content_type="application/json")
+
+    def defaults(self, request: Request) -> Answer:
+        return review.defaults(request.kind.kind, request.object), Verdict()
+
+    def validation(self, request: Request) -> Answer:
+        return [], review.review(request.kind.kind, request.object, request.old_object)
+
+    def job(self, request: Request) -> Answer:
+        adapter, job, old = self._adapters[request.kind.kind], request.object, request.old_object
+        patch = self._hold(adapter, job, request.namespace) if old is None else []
+        submitter = request.user_info.username if old is None else _annotations(old).get(SUBMITTER_ANNOTATION)
+        if _annotations(job).get(SUBMITTER_ANNOTATION) != submitter:
+            patch.append(_set(job, ("metadata", "annotations", SUBMITTER_ANNOTATION), submitter))
+        return patch, review.review(request.kind.kind, job, old)
+
+    def _hold(self, adapter: type[Job], job: Json, namespace: str) -> list[Json]:
+        """Give a new job its queue, and suspend it. The API server has applied the namespace selector."""
+        patch = []
+        queued = bool(((job.get("metadata") or {}).get("labels") or {}).get(names.QUEUE_LABEL))
+        if not queued and self._mirror.get(kinds.LOCAL_QUEUE, names.DEFAULT_LOCAL_QUEUE, namespace):
+            patch.append(_set(job, ("metadata", "labels", names.QUEUE_LABEL), names.DEFAULT_LOCAL_QUEUE))
+            queued = True
+        if queued or self._config.manage_jobs_without_queue_name:
+            patch.append(_set(job, adapter.suspend_path, True))
+        return patch
+
+
+def _annotations(obj: Json) -> dict[str, str]:
+    return (obj.get("metadata") or {}).get("annotations") or {}
+
+
+def _set(obj: Json, path: tuple[str, ...], value: Any) -> Json:
+    """Set a field, or with None remove it, and return the operation that does the same to the original."""
+    depth = 0
+    while depth < len(path) - 1 and isinstance(obj.get(path[depth]), dict):
+        obj = obj[path[depth]]
+        depth += 1
+    pointer = "".join(f"/{step.replace('~', '~0').replace('/', '~1')}" for step in path[: depth + 1])
+    if value is None:
+        del obj[path[depth]]
+        return {"op": "remove", "path": pointer}
+    for step in reversed(path[depth + 1 :]):
+        value = {step: value}
+    obj[path[depth]] = value
+    return {"op": "add", "path": pointer, "value": value}
+
+
+def _encode(request: Request, patch: list[Json], verdict: Verdict) -> bytes:
+    response: Json = {"uid": request.uid, "allowed": not verdict.problems, "warnings": verdict.warnings}
+    if verdict.problems:
+        response["status"] = {"code": 403, "reason": "Forbidden", "message": "; ".join(verdict.problems)}
+    elif patch:
+        response |= {"patchType": "JSONPatch", "patch": base64.b64encode(msgspec.json.encode(patch)).decode()}
+    return msgspec.json.encode({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
