@@ -42,7 +42,7 @@ def status() -> dict[str, Any]:
 @contextlib.contextmanager
 def up(*arguments: str) -> Iterator[tuple[subprocess.Popen[str], list[psutil.Process]]]:
     """A ready sandbox in a process group of its own, as in a terminal, and its children."""
-    command = [*SANDBOX, "up", "--no-controller", *arguments]
+    command = [*SANDBOX, "up", *arguments]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, process_group=0) as owner:
         try:
             assert "is ready" in owner.stdout.readline(), owner.stderr.read()
@@ -64,6 +64,7 @@ def test_it_serves_kubectl_on_loopback_until_ctrl_c(tmp_path: Path) -> None:
         kubectl = [access["kubectl"], f"--kubeconfig={access['kubeconfig']}", f"--cache-dir={tmp_path}/vez/kubectl"]
         nodes = subprocess.check_output([*kubectl, "get", "nodes", "-o", "name"], text=True)
         assert nodes.split() == ["node/b1-r1-n1", "node/b1-r2-n1", "node/b1-r3-n1"]
+        subprocess.run([*kubectl, "get", "clusterqueues"], check=True)
         assert Path(access["kubeconfig"]).stat().st_mode & 0o077 == 0
         assert {each.laddr.ip for child in children for each in child.net_connections()} == {"127.0.0.1"}
         assert "already runs" in sandbox("up").stderr
@@ -81,7 +82,7 @@ def test_it_serves_kubectl_on_loopback_until_ctrl_c(tmp_path: Path) -> None:
 @pytest.mark.usefixtures("programs")
 @pytest.mark.parametrize("crash", [False, True])
 def test_down_leaves_nothing(tmp_path: Path, crash: bool) -> None:
-    with up() as (owner, children):
+    with up("--no-controller") as (owner, children):
         if crash:
             owner.kill()
             owner.wait()
@@ -151,7 +152,7 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path: Path, broken_programs
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        (["--config=nowhere.yaml"], "there is no file nowhere.yaml"),
+        (["--config=nowhere.yaml"], "nowhere.yaml"),
         (["--config=any.yaml", "--no-controller"], "Drop one of the two"),
         (["--blocks=1000", "--racks-per-block=1000"], "2,000,000 nodes"),
     ],

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 import msgspec
 
+from vez.api import config as configuration
 from vez.errors import UserError
 from vez.sandbox import lifecycle
 from vez.sandbox.control_plane import DEFAULT_CONFIG
@@ -51,8 +52,8 @@ def up(config: Path | None, no_controller: bool, folder: Path | None, **size: in
         raise UserError(f"that makes {fleet.node_count:,} nodes, and a sandbox holds at most {_MAX_NODES:,}")
     if config and no_controller:
         raise UserError("--config is for the controller, which --no-controller leaves out. Drop one of the two")
-    if config and not config.is_file():
-        raise UserError(f"--config: there is no file {config}")
+    if config:
+        configuration.load(config)  # Refuse a bad file before anything is started.
     with (
         contextlib.suppress(KeyboardInterrupt),
         lifecycle.running(home, fleet, None if no_controller else config or DEFAULT_CONFIG) as plane,

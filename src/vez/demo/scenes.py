@@ -25,7 +25,7 @@ async def borrowing(stage: Stage) -> None:
     stage.expect("one sweep to give way, and no more", len(evictions) == 1)
     [(victim, eviction)] = evictions.items()
     stage.expect("the eviction to be a reclamation", eviction.reason == "InCohortReclamation")
-    await stage.say(f"Speech wants {cluster.gpus(owner)} back. Only {victim} gives way ({eviction.reason}).")
+    await stage.say(f"Speech wants {cluster.gpus(owner)} GPUs back. Only {victim} gives way ({eviction.reason}).")
     await stage.draw()
 
     await stage.finish(owner)
