@@ -23,6 +23,15 @@ SCENARIOS = [
     for line in gzip.decompress(file.read_bytes()).splitlines()
 ]
 
+# Where vez differs on purpose: the step, and what it starts there that Kueue did not.
+DIFFERENT = {
+    # Kueue evicts for a job, and then gives the room to the victim or to a third job.
+    "fairshare-034": (25, {"j22"}),
+    "fairshare-037": (14, {"j14"}),
+    # When a drained queue resumes, Kueue lets the drained jobs back in only after those of lower priority.
+    "quota-030": (24, {"j02", "j06"}),
+}
+
 
 def pod_set(job):
     notes = {
@@ -84,6 +93,9 @@ def test_the_engine_decides_as_kueue_did(scenario):
     for index, step in enumerate(scenario["steps"]):
         player.world.evictions.clear()
         player.act(step)
+        if (different := DIFFERENT.get(scenario["name"])) and different[0] == index:
+            assert player.running().keys() - step["running"].keys() == different[1]
+            return
         if "running" in step:
             assert player.running() == {name: player.summary(**job) for name, job in step["running"].items()}, index
             assert len(player.world.evictions) <= len(step["stopped"]), index

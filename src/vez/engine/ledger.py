@@ -6,7 +6,7 @@ from itertools import count
 
 from vez.engine.catalog import Catalog
 from vez.engine.nodes import HOSTNAME, Fleet, Node, Pod, add, footprint
-from vez.engine.queues import LocalQueue
+from vez.engine.queues import ClusterQueue, LocalQueue
 from vez.engine.spec import Admission, PodSetAdmission, Usage, WorkloadSpec
 from vez.engine.usage import Decay
 from vez.engine.workload import Booking, Seat, State, Workload
@@ -15,6 +15,7 @@ from vez.engine.workload import Booking, Seat, State, Workload
 class Ledger:
     def __init__(self, fleet: Fleet, catalog: Catalog, decay: Decay | None) -> None:
         self.leaving: dict[Workload, None] = {}
+        self.charged: dict[LocalQueue, None] = {}
         self.decay = decay
         self._fleet = fleet
         self._catalog = catalog
@@ -67,10 +68,18 @@ class Ledger:
             local.usage[key] = local.usage.get(key, 0) + sign * amount
 
     def charge_history(self, workload: Workload, now: float, sign: int = 1) -> None:
-        """Admission Fair Sharing's charge on admission, or its refund."""
+        """Admission Fair Sharing's charge on admission, or its refund. The order shows it after `post_charges`."""
         if self.decay and workload.booking.queue.by_usage:
             self.decay.charge(workload.local.history, workload.booking.quota, sign)
-            self.sample(workload.local, now)
+            self.decay.sample(workload.local.history, workload.local.usage, now)
+            self.charged[workload.local] = None
+
+    def post_charges(self) -> list[ClusterQueue]:
+        """Returns the queues whose order may have changed."""
+        charged, self.charged = self.charged, {}
+        for local in charged:
+            self.rescore(local)
+        return [local.queue for local in charged if local.queue]
 
     def sample(self, local: LocalQueue, now: float) -> None:
         if self.decay and local.queue and local.queue.by_usage:

@@ -31,20 +31,23 @@ class Scheduler:
 
         queues = self._agenda.take()
         heads = self._heads(queues)
-        if all(self._nominator.hopeless(queue, shape) for queue, shape in heads):
-            for queue, shape in heads:
-                self._pass_over(queue, shape)
+        # As in Kueue, a queue's next head is already chosen when the charge for its last admission counts.
+        for queue in self._ledger.post_charges():
+            self._agenda.stir(queue)
+        if all(self._nominator.hopeless(queue, workload.shape) for queue, workload in heads):
+            for queue, workload in heads:
+                self._pass_over(queue, workload.shape)
         else:
-            self._serve([self._nominate(shape.first(), queue) for queue, shape in heads])
+            self._serve([self._nominate(workload, queue) for queue, workload in heads])
         self._agenda.rest(queues)
 
-    def _heads(self, queues: list[ClusterQueue]) -> list[tuple[ClusterQueue, Shape]]:
+    def _heads(self, queues: list[ClusterQueue]) -> list[tuple[ClusterQueue, Workload]]:
         queues = [queue for queue in queues if not (queue.claimants and queue.strict)]
-        if len(queues) == 1 and not (queue := queues[0]).strict:
+        if len(queues) == 1 and not (queue := queues[0]).strict and not self._ledger.charged:
             # With no other queue to take turns with, blocked shapes need not each have a cycle of their own.
             for shape in [shape for shape in queue.line.awake if self._nominator.hopeless(queue, shape)]:
                 queue.line.park(shape)
-        return [(queue, head) for queue in queues if (head := queue.line.head())]
+        return [(queue, head.first()) for queue in queues if (head := queue.line.head())]
 
     def _serve(self, nominations: list[Nomination]) -> None:
         hopefuls = sum(nomination.booking is not None for nomination in nominations)
