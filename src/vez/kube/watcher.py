@@ -108,10 +108,12 @@ class Watcher(Generic[T]):
             except errors.Expired:
                 self.resource_version = ""
             except (errors.ApiError, *_UNDECODABLE) as error:
-                if str(error) != complaint:
+                # A 429 is routine: it is the answer to any watch of a kind whose CRD was just installed.
+                busy = isinstance(error, errors.ApiError) and error.code == 429
+                if str(error) != complaint and not busy:
                     complaint = str(error)
                     log.warning("cannot watch %s, and will keep trying: %s", self._kind.plural, complaint)
-                if isinstance(error, _UNDECODABLE) or "Too large resource version" in complaint:
+                if isinstance(error, _UNDECODABLE) or "Too large resource version" in str(error):
                     self.resource_version = ""  # The stream was garbled, or etcd was restored from a backup.
             if time.monotonic() - started > min(10.0, self._silence / 4):
                 backoff.reset()
