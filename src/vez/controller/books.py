@@ -23,7 +23,7 @@ from vez.engine.spec import Admit, Decision, Evict
 
 log = logging.getLogger(__name__)
 
-STOP_TIMEOUT = 60.0
+STOP_TIMEOUT = 30.0
 """Seconds past the grace period after which a pod, or an evicted job, is no longer expected to go."""
 
 _EVICTION_MESSAGES = {
@@ -42,6 +42,7 @@ class Books:
         """Those that the engine knows."""
         self.unchecked: set[Ticket] = set()
         """Those that hold quota and wait for admission checks."""
+        self._by_pod: dict[str, Ticket] = {}  # By UID. A pod stays with its ticket, whatever becomes of its annotation.
         self._stir = stir
 
     def ticket(self, namespace: str, name: str) -> Ticket:
@@ -195,10 +196,12 @@ class Books:
     def see_pod(self, pod: Pod, gone: bool = False) -> Ticket | None:
         """Returns the ticket that the pod belongs to."""
         metadata = pod.metadata
-        name = metadata.annotations.get(names.WORKLOAD_ANNOTATION)
-        ticket = self.ticket(metadata.namespace, name) if name else None
+        ticket = self._by_pod.get(metadata.uid)
+        if ticket is None and (name := metadata.annotations.get(names.WORKLOAD_ANNOTATION)):
+            ticket = self._by_pod[metadata.uid] = self.ticket(metadata.namespace, name)
         if gone:
             if ticket:
+                del self._by_pod[metadata.uid]
                 ticket.pods.pop(metadata.uid, None)
             if pod.spec.node_name:
                 self._stir()

@@ -41,6 +41,14 @@ class Chores:
         self._waiting[key] = since, chore
         self._added.set()
 
+    def discard(self, key: Hashable) -> None:
+        self._waiting.pop(key, None)
+
+    async def flush(self) -> None:
+        """Do all that wait now, once, whatever comes of it."""
+        waiting, self._waiting = self._waiting, OrderedDict()
+        await asyncio.gather(*(chore() for _, chore in waiting.values()), return_exceptions=True)
+
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
@@ -51,12 +59,14 @@ class Chores:
                 await asyncio.sleep(1 / (self._busy_rate if self._busy() else self._rate))
 
     async def _turn(self) -> None:
-        while not self._waiting:
-            self._added.clear()
-            await self._added.wait()
-        since, _ = next(iter(self._waiting.values()))
-        while self._busy() and time.monotonic() < since + self._patience:
-            await asyncio.sleep(_POLL_SECONDS)
+        while True:
+            if not self._waiting:
+                self._added.clear()
+                await self._added.wait()
+            elif self._busy() and time.monotonic() < next(iter(self._waiting.values()))[0] + self._patience:
+                await asyncio.sleep(_POLL_SECONDS)
+            else:
+                return
 
     async def _do(self, key: Hashable, chore: Chore) -> None:
         try:

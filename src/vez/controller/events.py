@@ -12,7 +12,7 @@ from vez.api.meta import ObjectMeta
 from vez.controller.chores import Chores
 from vez.controller.patches import Json
 
-ROUTINE_PER_SECOND = 5
+ROUTINE_PER_SECOND = 2
 ROUTINE_BURST = 150
 _MAX_MESSAGE_LENGTH = 1024
 
@@ -59,6 +59,9 @@ class Events:
             "lastTimestamp": moment,
         }
         self._chores.add((about.uid, reason, message), partial(self._write, about.namespace, event))
+
+    async def flush(self) -> None:
+        await self._chores.flush()
 
     async def _write(self, namespace: str, event: Json) -> None:
         # A repeat of an event that did land, or one in a namespace that is being deleted.

@@ -66,7 +66,7 @@ class Gangs:
             now = None
         booking.promised.pop(metadata.uid, None)
         if now is None or now.metadata.uid != metadata.uid:
-            ticket.pods.pop(metadata.uid, None)
+            self._books.see_pod(pod, gone=True)
         elif metadata.uid in ticket.pods:
             self._books.see_pod(now)
 

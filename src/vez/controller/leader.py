@@ -62,7 +62,7 @@ class Leader:
             Chores(self._runner.busy, rate=1000, busy_rate=1000, patience=20),
             Chores(self._runner.busy, rate=250, busy_rate=10, patience=3),
             Chores(self._runner.busy, rate=100, busy_rate=10, patience=3),
-            Chores(self._runner.busy, rate=250, busy_rate=10, patience=3),
+            Chores(self._runner.busy, rate=250, busy_rate=50, patience=3),
         )
         self._events = Events(client, notices)
         self._queues = Queues(client, mirror, self._books, statuses)
@@ -95,9 +95,11 @@ class Leader:
         finally:
             self._mirror.subscriber = None
 
-    async def save_usage(self) -> None:
+    async def hand_over(self) -> None:
+        """After `run`, write what a successor could not work out: past usage, and the events that still wait."""
         if self.deciding.is_set():
             await self._queues.save_usage()
+            await self._events.flush()
 
     async def _rebuild(self) -> None:
         pause_at = time.monotonic() + _SLICE_SECONDS

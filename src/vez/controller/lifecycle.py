@@ -164,8 +164,8 @@ class Lifecycle:
 
     def _explain(self, ticket: Ticket, workload: Workload) -> Step | None:
         if not workload.spec.active:
-            evicted = find_condition(workload.status.conditions, "Evicted")
-            marked = evicted and evicted.status == "True" and evicted.reason.startswith("Deactivated")
+            requeued = find_condition(workload.status.conditions, "Requeued")
+            marked = requeued and requeued.status == "False" and requeued.reason.startswith("Deactivated")
             return None if marked else Step(self._steps.mark_inactive, self._reasons)
         if not ticket.unexplained:
             return None
@@ -198,8 +198,10 @@ class Lifecycle:
             step = self._stop(ticket)
         elif job.started_as == ticket.name or (booking.found and not job.suspended):
             step = self._started(ticket, job, workload, booking)
-        else:
-            step = self._stop(ticket) or self._start(ticket, job, workload, booking)
+        elif job.suspended:
+            step = self._start(ticket, job, workload, booking)
+        else:  # Its user was quicker, and its pods would run where they are not booked.
+            step = self._stop(ticket)
         return step or self._reprioritize(ticket, workload)
 
     def _checked(self, workload: Workload) -> Step | Eviction | None:
@@ -252,7 +254,11 @@ class Lifecycle:
     def _stop(self, ticket: Ticket) -> Step | None:
         """The next write on the way to a job that is suspended and as its user wrote it."""
         job = ticket.job
-        patch = job.stop(compose.original_shapes(job, ticket.workload)) if job else None
+        if job is None:
+            return None
+        # A start that may still land is shut out by any write on the same version.
+        may_run = not job.suspended or ticket.start_unsettled_at == job.metadata.resource_version
+        patch = job.suspend() if may_run else job.restore(compose.original_shapes(job, ticket.workload))
         return Step(partial(self._steps.stop, patch=patch)) if patch else None
 
 

@@ -37,6 +37,7 @@ class Runner:
         self._order = itertools.count()
         self._queued: set[Ticket] = set()
         self._running: set[Ticket] = set()
+        self._parked: dict[Ticket, Chores] = {}
         self._timers: dict[Ticket, asyncio.TimerHandle] = {}
         self._failures: dict[Ticket, int] = {}
         self._urgent_steps = 0
@@ -101,6 +102,8 @@ class Runner:
     async def _advance(self, ticket: Ticket, now_serving: Chores | None) -> None:
         for _ in range(_MOST_STEPS):
             step = self._plan(ticket)
+            if (parked := self._parked.pop(ticket, None)) is not None and (step is None or step.chores is not parked):
+                parked.discard(ticket)
             if step is None:
                 return
             if step.chores is None:
@@ -108,6 +111,7 @@ class Runner:
             elif step.chores is now_serving:
                 await step.run(ticket)
             else:
+                self._parked[ticket] = step.chores
                 step.chores.add(ticket, partial(self._turn, ticket, step.chores))
                 return
         raise ValueError("it keeps changing; check whether another controller or webhook manages it too")

@@ -66,7 +66,7 @@ async def _serve(client: kube.Client, config: Configuration) -> None:
             log.info("controller ready")
     finally:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(leader.save_usage(), _FAREWELL_SECONDS)
+            await asyncio.wait_for(leader.hand_over(), _FAREWELL_SECONDS)
 
 
 def _unused_locally(config: Configuration) -> list[str]:

@@ -138,18 +138,23 @@ class Steps:
         job, workload = _job(ticket), _workload(ticket)
         admission = workload.status.admission
         assert admission is not None
-        used = {name for each in admission.pod_set_assignments for name in each.flavors.values()}
+        resumes = job.started_as == ticket.name
+        used = set() if resumes else {name for each in admission.pod_set_assignments for name in each.flavors.values()}
         flavors = {name: await self._look_up(kinds.RESOURCE_FLAVOR, name) for name in used}
         if ticket.job is not job or ticket.workload is not workload:
             return
         try:
-            shapes = [] if job.started_as == ticket.name else compose.admitted_shapes(workload, flavors)
+            patch = job.start([] if resumes else compose.admitted_shapes(workload, flavors))
         except ValueError as error:
             self._events.warning(job.kind, job.metadata, "FailedToStart", str(error))
             await self.finish(ticket, "FailedToStart", str(error))
             return
-        patch = job.start(shapes)
-        if await self._patch_job(ticket, patch) and not patch.subresource:
+        try:
+            written = await self._patch_job(ticket, patch)
+        except kube.Uncertain:
+            ticket.start_unsettled_at = job.metadata.resource_version
+            raise
+        if written and not patch.subresource:
             self._events.routine(job.kind, job.metadata, "Started", f"Admitted by {admission.cluster_queue}")
 
     # Stopping.

@@ -59,6 +59,8 @@ class Ticket:
     workload: Workload | None = None
     pods: dict[str, Pod] = field(default_factory=dict)
     job_gone: bool = False
+    start_unsettled_at: str = ""
+    """The job's version at a start that got no clear answer."""
     deleted_uid: str = ""
     """The last Workload of this name to go, which no late event or reply may bring back."""
 

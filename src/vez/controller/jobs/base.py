@@ -72,7 +72,7 @@ class Job(ABC):
     @property
     @abstractmethod
     def stopping(self) -> bool:
-        """Whether `stop` has begun and has more to do."""
+        """Whether `suspend` has been applied, and `restore` has more to do."""
 
     @abstractmethod
     def counts(self) -> list[int]:
@@ -84,8 +84,12 @@ class Job(ABC):
 
     @abstractmethod
     def start(self, shapes: Sequence[Shape]) -> Patch:
-        """Unsuspend it, in these shapes. With none, it goes on as it is."""
+        """The next patch that has it run in these shapes. With none, it goes on as it is."""
 
     @abstractmethod
-    def stop(self, shapes: Sequence[Shape]) -> Patch | None:
-        """The next patch on the way to being suspended and in these shapes, or None if there is none to make now."""
+    def suspend(self) -> Patch:
+        """Begin to stop it. This changes the object even if it is suspended already."""
+
+    @abstractmethod
+    def restore(self, shapes: Sequence[Shape]) -> Patch | None:
+        """The next patch that brings a suspended job back to these shapes, or None if there is none to make now."""

@@ -62,9 +62,10 @@ class BatchJob(Job):
         spec = self._reshape(shapes)
         return self._unfreeze(spec) or Patch({"spec": {**spec, "suspend": False}})
 
-    def stop(self, shapes: Sequence[Shape]) -> Patch | None:
-        if not self.suspended:
-            return Patch({"metadata": {"annotations": {names.STOPPING_ANNOTATION: "true"}}, "spec": {"suspend": True}})
+    def suspend(self) -> Patch:
+        return Patch({"metadata": {"annotations": {names.STOPPING_ANNOTATION: "true"}}, "spec": {"suspend": True}})
+
+    def restore(self, shapes: Sequence[Shape]) -> Patch | None:
         spec = self._reshape(shapes)
         if self.active or not (spec or self.stopping):
             return None

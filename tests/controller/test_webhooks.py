@@ -1,0 +1,141 @@
+"""The webhooks, as the real API server calls them."""
+
+import base64
+import io
+import json
+import re
+import signal
+import ssl
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import pytest
+
+from tests.controller.support import Json, Team, has
+from vez import kube
+from vez.api import kinds, names
+from vez.controller.webhooks import MAX_BODY_BYTES, SUBMITTER_ANNOTATION
+from vez.sandbox.control_plane import ControlPlane
+
+RECORDED = Path(__file__).parents[1] / "api" / "validation.jsonl"
+CASES = [json.loads(line) for line in RECORDED.read_text().splitlines()]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+async def test_the_answer_is_kueues(client: kube.Client, case: Json) -> None:
+    manifest = case["manifest"]
+    kind, namespace = kinds.BY_NAME[manifest["kind"]], manifest["metadata"].get("namespace", "default")
+    attempt = client.create(kind, namespace, manifest, dry_run=True)
+
+    if case["accepted"]:
+        stored = (await attempt).decode(Json)
+        assert {path: at(stored, path) for path in case.get("defaults", {})} == case.get("defaults", {})
+    else:
+        with pytest.raises(kube.Refused, match=re.escape(case["field"]) if "field" in case else None):
+            await attempt
+
+
+def at(value: Any, path: str) -> Any:
+    for step in path.split("."):
+        value = value[int(step) if isinstance(value, list) else step]
+    return value
+
+
+def plain(team: Team, name: str) -> Json:
+    """A Job that names no queue and is not suspended."""
+    job = team.job(name)
+    del job["spec"]["suspend"]
+    return job | {"metadata": {"name": name}}
+
+
+async def test_the_submitter_can_be_neither_forged_nor_changed(team: Team) -> None:
+    created = await team.submit("job", annotations={SUBMITTER_ANNOTATION: "someone-else"})
+    changed = await team.patch("Job", "job", metadata={"annotations": {SUBMITTER_ANNOTATION: "someone-else"}})
+    removed = await team.patch("Job", "job", metadata={"annotations": None})
+
+    assert [job["metadata"]["annotations"][SUBMITTER_ANNOTATION] for job in (created, changed, removed)] == [
+        "admin"
+    ] * 3
+
+
+async def test_a_job_without_a_queue_is_held_only_where_there_is_a_default_one(team: Team) -> None:
+    free = await team.create("Job", **plain(team, "free"))
+    await team.create("LocalQueue", "default", spec={"clusterQueue": "none"})
+    await team.until("LocalQueue", "default", has("Active", "False", "ClusterQueueDoesNotExist"))
+    held = await team.create("Job", **plain(team, "held"))
+
+    assert held["spec"]["suspend"] and held["metadata"]["labels"][names.QUEUE_LABEL] == "default"
+    await team.waiting("held")
+    assert await team.get("Job", "free") == free and not free["spec"]["suspend"]
+
+
+async def test_jobs_in_kube_system_are_left_alone(client: kube.Client, team: Team) -> None:
+    job = plain(team, "repair") | {"metadata": {"name": "repair", "labels": {names.QUEUE_LABEL: "any"}}}
+
+    stored = (await client.create(kinds.JOB, "kube-system", job, dry_run=True)).decode()
+
+    assert not stored.spec.suspend and SUBMITTER_ANNOTATION not in stored.metadata.annotations
+
+
+async def test_updates_are_judged_too(team: Team) -> None:
+    await team.set_up(8)
+    await team.submit("job")
+    await team.started("job")
+
+    with pytest.raises(kube.Refused, match="queue-name"):
+        await team.patch("Job", "job", metadata={"labels": {names.QUEUE_LABEL: "other"}})
+    with pytest.raises(kube.Refused, match=r"spec\.clusterQueue"):
+        await team.patch("LocalQueue", spec={"clusterQueue": "other"})
+
+
+async def test_a_jobs_normal_path_takes_five_writes_and_one_webhook_call(cluster: ControlPlane, team: Team) -> None:
+    def counts() -> tuple[int, int]:
+        lines = cluster.kubectl("get", "--raw", "/metrics").stdout.splitlines()
+        writes = r'apiserver_request_total.*resource="(jobs|workloads)".*verb="(POST|PUT|PATCH|APPLY)"'
+        calls = r"apiserver_admission_webhook_request_total"
+        return tuple(sum(int(line.split()[-1]) for line in lines if re.match(each, line)) for each in (writes, calls))
+
+    await team.set_up(8)
+    await team.until("LocalQueue", team.name, has("Active"))
+    writes, calls = counts()
+
+    await team.submit("job")
+    await team.started("job")
+    await team.complete("job")
+    await team.workload("job", lambda workload: not workload["metadata"].get("finalizers"))
+
+    by_the_user = 2
+    assert counts() == (writes + by_the_user + 5, calls + 1)
+
+
+@pytest.mark.parametrize(("body", "status"), [(b" " * (MAX_BODY_BYTES + 1), 413), (b"{}", 400)], ids=["huge", "empty"])
+async def test_a_body_that_is_no_review_is_turned_away(client: kube.Client, body: bytes, status: int) -> None:
+    registered = await client.get(kinds.VALIDATING_WEBHOOKS, None, "vez", into=Json)
+    address = registered["webhooks"][0]["clientConfig"]
+    tls = ssl.create_default_context(cadata=base64.b64decode(address["caBundle"]).decode())
+
+    async with aiohttp.ClientSession() as http, http.post(address["url"], data=io.BytesIO(body), ssl=tls) as response:
+        assert response.status == status
+
+
+async def test_every_job_can_be_managed_in_chosen_namespaces(cluster: ControlPlane, team: Team, tmp_path: Path) -> None:
+    config = tmp_path / "config.yaml"
+    settings = {
+        "manageJobsWithoutQueueName": True,
+        "managedJobsNamespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": team.name}},
+        "multiKueue": {"origin": "here"},
+    }
+    config.write_text(json.dumps({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"} | settings))
+    assert cluster.stop_controller(signal.SIGINT) == 0
+    cluster.start_controller(config)
+    try:
+        inside = await team.create("Job", **plain(team, "job"))
+        outside = await team.client.create(kinds.JOB, "default", plain(team, "job"), dry_run=True)
+
+        assert inside["spec"]["suspend"] and not outside.decode().spec.suspend
+        await team.workload("job", has("QuotaReserved", "False", "Inadmissible"))
+        assert "multiKueue: vez does not act on this setting" in cluster.processes.log("controller")
+    finally:
+        cluster.stop_controller()
+        cluster.start_controller()
