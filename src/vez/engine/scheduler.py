@@ -99,6 +99,9 @@ class Scheduler:
         if contended and not self._still_fits(nomination):
             quota_is_left = not nomination.victims and queue.fits(nomination.assignment.quota)
             retry = self._nominate(workload, queue) if quota_is_left else None
+            if retry and not (retry.booking or reserved):
+                self._pass_over(queue, workload.shape)
+                return
             if not (retry and retry.booking):
                 # What it lost on nodes may have been lost to another tree, which does not stir this one.
                 more_flavors = workload.shape.scan.skip(nomination.assignment.passed, reserved and not queue.strict)
