@@ -139,7 +139,7 @@ class Lifecycle:
                 return Step(self._steps.delete)
             if step := self._stop(ticket):
                 return step
-            if job.started_as != ticket.name and not compose.same_request(job, workload):
+            if job.started_as != ticket.name and not _agree(ticket, job, workload):
                 return Step(self._steps.follow)
         if ticket.benched_until:
             if (left := ticket.benched_until - time.time()) > 0:
@@ -218,7 +218,7 @@ class Lifecycle:
         return None
 
     def _start(self, ticket: Ticket, job: Job, workload: Workload, booking: Booking) -> Step | Eviction:
-        if not compose.same_request(job, workload):
+        if not _agree(ticket, job, workload):
             return _OUT_OF_SYNC
         if booking.found and self._books.engine.overbooked(ticket.key):
             return OVERBOOKED
@@ -260,6 +260,14 @@ class Lifecycle:
         may_run = not job.suspended or ticket.start_unsettled_at == job.metadata.resource_version
         patch = job.suspend() if may_run else job.restore(compose.original_shapes(job, ticket.workload))
         return Step(partial(self._steps.stop, patch=patch)) if patch else None
+
+
+def _agree(ticket: Ticket, job: Job, workload: Workload) -> bool:
+    """Comparing templates is the dearest part of a plan, so it is done once for a pair of versions."""
+    versions = job.metadata.resource_version, workload.metadata.uid, workload.metadata.generation
+    if ticket.agreed != versions and compose.same_request(job, workload):
+        ticket.agreed = versions
+    return ticket.agreed == versions
 
 
 def _has_stopped(ticket: Ticket) -> bool:

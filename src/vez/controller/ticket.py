@@ -81,6 +81,8 @@ class Ticket:
     # What is still to be looked at, and what is not.
     standalone: bool = False
     """Its owner exists, but is not run through this Workload."""
+    agreed: tuple[str, str, int] | None = None
+    """The versions of job and Workload that were last found to ask for the same."""
     check_priority: bool = False
     unexplained: bool = False
     """Its reason for waiting may be of another kind than its status gives."""
