@@ -282,3 +282,18 @@ def test_quota_freed_by_a_job_whose_local_queue_is_gone_wakes_the_line():
     world.submit("second", "a", 8)
     world.engine.delete(model(manifest("LocalQueue", "other")))
     assert world.finish("first") == {"second"}
+
+
+def test_jobs_evicted_together_free_their_room_together():
+    world = cohort(World(prompt=False), a=0, b=8)
+    for key, queue, gpus, priority in (
+        ("b1", "b", 4, 0),
+        ("b2", "b", 4, 0),
+        ("large", "a", 8, 1),
+        ("small", "a", 4, 0),
+    ):
+        world.submit(key, queue, gpus, priority=priority)
+    world.queue("b", 8, cohortName="pool", stopPolicy="HoldAndDrain")
+    world.queue("unrelated", 1)
+    assert world.stop("b1") == set()
+    assert world.stop("b2") == {"large"}

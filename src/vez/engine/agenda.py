@@ -69,6 +69,7 @@ class Agenda:
         self.stir(queue)
 
     def evicting(self, queue: ClusterQueue) -> None:
+        """One of its workloads was evicted, or has stopped after that."""
         self._tree(queue.root).last_eviction = self.now
 
     def freed(self, queue: ClusterQueue, nodes: Iterable[Node] = ()) -> None:
@@ -105,7 +106,9 @@ class Agenda:
         self._trees, self._stirred, self._offers = {}, {}, {}
         for root, tree in trees.items():
             for queue in dict.fromkeys([*tree.active, *(queues_under(root) if root in offers else ())]):
-                self._tree(queue.root).active[queue] = None
+                new = self._tree(queue.root)
+                new.active[queue] = None
+                new.last_eviction = max(new.last_eviction, tree.last_eviction)
                 if root in offers:
                     self.freed(queue, offers[root])
                 elif root in stirred:

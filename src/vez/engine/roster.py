@@ -110,6 +110,7 @@ class Roster:
         booking = self._ledger.close(workload)
         self._agenda.freed(booking.queue, (seat.node for seat in booking.seats))
         if evicted:
+            self._agenda.evicting(booking.queue)
             self._scheduler.stop_waiting_for(workload)
 
     def _move(self, workload: Workload, local: LocalQueue) -> None:
