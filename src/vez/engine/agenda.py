@@ -7,6 +7,7 @@ follows the other at once.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -39,6 +40,7 @@ class Agenda:
         self._trees: dict[QuotaNode, _Tree] = {}
         self._stirred: dict[QuotaNode, None] = {}
         """The roots in which the next cycle may get further than the last."""
+        self._reminders: dict[ClusterQueue, float] = {}
         self._offers: dict[QuotaNode, dict[Node, None]] = {}
         """The roots whose parked workloads have yet to hear of freed room, with the nodes that it is on."""
 
@@ -47,8 +49,13 @@ class Agenda:
         return bool(self._stirred) or any(not self._gathering(root) for root in self._offers)
 
     @property
-    def next_timer(self) -> float | None:
-        return min((self._tree(root).last_eviction + GATHER_SECONDS for root in self._offers), default=None)
+    def gathering(self) -> bool:
+        return bool(self._offers)
+
+    @property
+    def next_timer(self) -> float:
+        gathered = (self._tree(root).last_eviction + GATHER_SECONDS for root in self._offers)
+        return min((*gathered, *self._reminders.values()), default=math.inf)
 
     @property
     def moving(self) -> bool:
@@ -74,6 +81,22 @@ class Agenda:
     def freed(self, queue: ClusterQueue, nodes: Iterable[Node] = ()) -> None:
         self._offers.setdefault(queue.root, {}).update(dict.fromkeys(nodes))
         self.stir(queue)
+
+    def offer(self, queue: ClusterQueue, nodes: Iterable[Node] = ()) -> None:
+        """Like `freed`, for when nobody has a turn before the parked workloads."""
+        self.freed(queue, nodes)
+        self.arrived(queue)
+
+    def remind(self, queue: ClusterQueue, at: float) -> None:
+        """Have the queue try again at that time, if nothing wakes it before."""
+        if at < self._reminders.get(queue, math.inf):
+            self._reminders[queue] = at
+
+    def advance(self, now: float) -> None:
+        self.now = max(now, self.now)
+        for queue in [queue for queue, at in self._reminders.items() if at <= now]:
+            del self._reminders[queue]
+            self._wake([queue])
 
     def freed_nodes(self, nodes: Iterable[Node]) -> None:
         for name in dict.fromkeys(tree.flavor for node in nodes for tree in node.trees):

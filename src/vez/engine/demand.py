@@ -73,6 +73,15 @@ class Demand:
                 return False
         return True
 
+    def possible_ever(self) -> bool:
+        """Whether it could fit if every other workload left."""
+        return not self.refusal and all(any(map(self._fits_alone, need.options)) for need in self.needs)
+
+    def _fits_alone(self, option: Option) -> bool:
+        return all(amount <= self.queue.most(key) for key, amount in option.quota.items()) and all(
+            gang.request.most(empty=True) >= gang.pods for gang in option.gangs
+        )
+
     def _total(self, pod_set: PodSet, count: int, excluded: tuple[str, ...]) -> dict[str, int]:
         total = {name: amount * count for name, amount in pod_set.requests if not name.startswith(excluded)}
         if "pods" in self.queue.groups:

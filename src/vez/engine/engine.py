@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from vez.api.policy import Policy
+from vez.engine.policy.books import Books
+from vez.engine.policy.planner import Planner
 from vez.api import core, quantity, times
 from vez.api import queues as api
 from vez.api.config import Configuration
@@ -27,6 +31,7 @@ ClusterObject = (
     | api.ResourceFlavor
     | api.Topology
     | api.AdmissionCheck
+    | Policy
     | core.Namespace
     | core.Node
 )
@@ -40,21 +45,26 @@ class Engine:
         strategies = config.fair_sharing.preemption_strategies if config.fair_sharing else ()
         self._fleet = Fleet()
         self._catalog = Catalog(self._fleet, usage_ordering=decay is not None)
-        self._ledger = Ledger(self._fleet, self._catalog, decay)
-        self._agenda = Agenda(self._catalog, self._ledger.leaving)
+        leaving: dict[Workload, None] = {}
+        self._agenda = Agenda(self._catalog, leaving)
         self._nominator = Nominator(strategies, tuple(config.resources.exclude_resource_prefixes))
-        self._scheduler = Scheduler(self._ledger, self._agenda, self._nominator)
-        self._roster = Roster(self._catalog, self._ledger, self._agenda, self._scheduler)
+        self._planner = Planner(self._fleet, self._agenda, self._nominator)
+        self._books = Books(self._agenda, self._planner)
+        self._ledger = Ledger(self._fleet, self._catalog, decay, self._books, leaving)
+        self._scheduler = Scheduler(self._ledger, self._agenda, self._nominator, self._planner, self._books)
+        self._roster = Roster(self._catalog, self._ledger, self._agenda, self._scheduler, self._books)
         self._agenda.now = now
-        self._next_sample = now + decay.interval if decay else None
+        self._next_sample = now + decay.interval if decay else math.inf
         self._former_preemptors: dict[str, None] = {}
 
     # Time
 
     def advance(self, now: float) -> None:
         """Tell the engine the time. It never runs backwards."""
-        self._agenda.now = now = max(now, self._agenda.now)
-        if self._ledger.decay and self._next_sample is not None and now >= self._next_sample:
+        self._agenda.advance(now)
+        self._books.accrue()
+        now = self._agenda.now
+        if self._ledger.decay and now >= self._next_sample:
             self._link()
             self._next_sample = now + self._ledger.decay.interval
             for local in self._catalog.locals.values():
@@ -65,7 +75,8 @@ class Engine:
     @property
     def next_timer(self) -> float | None:
         """When to call `advance` and `decide` even if nothing else happens."""
-        return min((at for at in (self._next_sample, self._agenda.next_timer) if at is not None), default=None)
+        at = min(self._next_sample, self._agenda.next_timer, self._planner.next_timer)
+        return at if at < math.inf else None
 
     # The cluster
 
@@ -93,6 +104,8 @@ class Engine:
                 catalog.set_flavor(name, source if exists else None)
             case api.Topology():
                 catalog.set_topology(name, source if exists else None)
+            case Policy():
+                catalog.set_policy(name, source if exists else None)
             case api.AdmissionCheck():
                 catalog.set_check(name, source if exists else None)
 
@@ -100,6 +113,7 @@ class Engine:
         node = self._fleet.node(name)
         labels = node.labels
         if self._fleet.update(name, source):
+            self._planner.reconsider()
             for flavor in self._catalog.flavors.values():
                 if flavor.selects(labels) or flavor.selects(node.labels):
                     if labels != node.labels:
@@ -144,6 +158,7 @@ class Engine:
         if self._catalog.stale:
             changed = self._catalog.link()
             self._agenda.regroup()
+            self._planner.reconsider()
             self._nominator.era += 1
             for queue in changed:
                 queue.line.forget_demands()
@@ -175,6 +190,7 @@ class Engine:
 
     def _recount(self, node: Node) -> None:
         if node.recount():
+            self._planner.replan()
             self._agenda.freed_nodes([node])
         self._fleet.discard_if_gone(node)
 
@@ -234,6 +250,8 @@ class Engine:
         """The workload finished or was deleted."""
         if workload := self._roster.workloads.get(key):
             self._nominator.era += 1
+            if finished and workload.state is State.ADMITTED:
+                self._books.learn(workload)
             self._roster.forget(workload)
 
     def _in_state(self, key: str, *states: State) -> Workload | None:
@@ -246,7 +264,7 @@ class Engine:
     def busy(self) -> bool:
         scheduler = self._scheduler
         return bool(
-            self._agenda.busy or scheduler.due or scheduler.decisions or self._catalog.stale or self._former_preemptors
+            self._agenda.busy or self._planner.next_timer <= self._agenda.now or scheduler.due or scheduler.decisions or self._catalog.stale or self._former_preemptors
         )
 
     def decide(self) -> list[Decision]:
@@ -345,7 +363,7 @@ class Engine:
         """Recompute every derived figure from scratch. Raises AssertionError if one differs."""
         self._link()
         invariants.check(self._fleet, self._catalog, self._ledger, self._scheduler, self._roster)
-        if not self.busy and self._agenda.next_timer is None:
+        if not self.busy and not self._agenda.gathering:
             invariants.check_settled(self._catalog, self._nominator)
 
 

@@ -37,7 +37,7 @@ def check(fleet: Fleet, catalog: Catalog, ledger: Ledger, scheduler: Scheduler, 
     for flavor in catalog.flavors.values():
         for room in flavor.planted.rooms() if flavor.planted else ():
             room.refresh()
-            fresh = Room(room.tree, room.amounts, room.constraints, room.layers, room.empty)
+            fresh = Room(room.tree, room.amounts, room.constraints, room.layers, room.empty, room.honoured)
             _same(f"room in {flavor.name}", room.counts, fresh.counts)
             depths = range(len(room.counts))
             _same("its index", [list(room.ascending(d)) for d in depths], [list(fresh.ascending(d)) for d in depths])

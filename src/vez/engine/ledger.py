@@ -6,6 +6,7 @@ from itertools import count
 
 from vez.engine.catalog import Catalog
 from vez.engine.nodes import HOSTNAME, Fleet, Node, Pod, add, footprint
+from vez.engine.policy.books import Books
 from vez.engine.queues import ClusterQueue, LocalQueue
 from vez.engine.spec import Admission, PodSetAdmission, Usage, WorkloadSpec
 from vez.engine.usage import Decay
@@ -13,8 +14,9 @@ from vez.engine.workload import Booking, Seat, State, Workload
 
 
 class Ledger:
-    def __init__(self, fleet: Fleet, catalog: Catalog, decay: Decay | None) -> None:
-        self.leaving: dict[Workload, None] = {}
+    def __init__(self, fleet: Fleet, catalog: Catalog, decay: Decay | None, books: Books, leaving: dict[Workload, None]) -> None:
+        self.leaving = leaving
+        self._books = books
         self.charged: dict[LocalQueue, None] = {}
         self.decay = decay
         self._fleet = fleet
@@ -31,6 +33,7 @@ class Ledger:
             add(node.booked.setdefault(workload.key, {}), amounts, pods)
             if node.pods:
                 node.recount()
+        self._books.start(workload)
 
     def mark_leaving(self, workload: Workload) -> None:
         workload.booking.queue.dismiss(workload)
@@ -56,6 +59,7 @@ class Ledger:
                     if pod.workload == workload.key:
                         self._fleet.put_pod(key, pod._replace(leaving=True))
                 node.recount()
+        self._books.end(workload)
         workload.state = State.ASIDE
         del workload.booking
         return booking

@@ -6,19 +6,20 @@ counted in full. Pods that are on their way out are not counted: they delay thei
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from vez.api import core, quantity
 from vez.engine.spec import Amounts, NodeConstraints
 
 if TYPE_CHECKING:
-    from vez.engine.topology import Tree
+    from vez.engine.topology import Room, Tree
 
 HOSTNAME = "kubernetes.io/hostname"
 Vector = dict[str, int]
 
 
-def add(vector: Vector, amounts: Amounts, times: int = 1) -> None:
+def add(vector: Vector, amounts: Iterable[tuple[str, int]], times: int = 1) -> None:
     for resource, amount in amounts:
         vector[resource] = vector.get(resource, 0) + amount * times
 
@@ -46,7 +47,7 @@ class Pod(NamedTuple):
 class Node:
     """It outlives its Kubernetes object, and may precede it, for as long as anything is booked or runs on it."""
 
-    __slots__ = ("allocatable", "booked", "capacity", "free", "labels", "name", "pods", "taints", "trees", "usable")
+    __slots__ = ("allocatable", "booked", "capacity", "ceilings", "free", "labels", "name", "openings", "pods", "taints", "trees", "usable")
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -59,6 +60,10 @@ class Node:
         """Allocatable, less what pods hold beyond any booking: what would be free if every workload left."""
         self.free: Vector = {}
         """Capacity less bookings."""
+        self.ceilings: dict[int, Vector] = {}
+        """By the bit of a hold, the most that may go to a job that honours it."""
+        self.openings: dict[Room, list[tuple[float, int]]] = {}
+        """What plans have worked out about it, until it changes."""
         self.booked: dict[str, Vector] = {}
         """By workload."""
         self.pods: dict[str, Pod] = {}
@@ -77,6 +82,22 @@ class Node:
         add(self.free, amounts, -pods)
         for tree, leaf in self.trees.items():
             tree.touch(leaf)
+
+    def set_ceiling(self, bit: int, ceiling: Vector | None) -> None:
+        if self.ceilings.get(bit) != ceiling:
+            if ceiling is None:
+                del self.ceilings[bit]
+            else:
+                self.ceilings[bit] = ceiling
+            for tree, leaf in self.trees.items():
+                tree.touch(leaf)
+
+    def free_under(self, honoured: int) -> Vector:
+        free = self.free
+        for bit, ceiling in self.ceilings.items():
+            if bit & honoured:
+                free = {resource: min(amount, ceiling.get(resource, 0)) for resource, amount in free.items()}
+        return free
 
     def spare(self) -> Vector:
         """The capacity as it follows from the pods that are here."""
@@ -97,6 +118,7 @@ class Node:
         self.capacity = after
         if changed or any(amount for _, amount in changes):
             add(self.free, changes)
+            self.openings.clear()
             for tree, leaf in self.trees.items():
                 tree.touch(leaf, beyond_bookings=True)
         return any(amount > 0 for _, amount in changes)
@@ -114,8 +136,16 @@ class Node:
         return leaving if any(left.get(name, 0) < 0 for name in self.booked.get(workload, ())) else []
 
 
+class View:
+    """Whose eyes the fleet is seen through at the moment."""
+
+    honoured = 0
+    """The bits of the holds whose ceilings apply."""
+
+
 class Fleet:
     def __init__(self) -> None:
+        self.view = View()
         self.nodes: dict[str, Node] = {}
         self.pods: dict[str, Pod] = {}
         self._by_hostname: dict[str, Node] = {}

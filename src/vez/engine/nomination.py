@@ -10,6 +10,7 @@ from functools import cache
 from vez.engine.assignment import Assignment
 from vez.engine.demand import Demand
 from vez.engine.flavors import FlavorChoice
+from vez.engine.policy.thrift import Thrift
 from vez.engine.queues import ClusterQueue, Flavor
 from vez.engine.spec import FlavorResource
 from vez.engine.victims import classic, fair
@@ -50,6 +51,8 @@ class Nominator:
         """Fair sharing's preemption strategies. Empty without fair sharing."""
         self.era = 0
         """Counts the ends of workloads and the changes of configuration."""
+        self.thrift: Thrift | None = None
+        """Set for the nomination of a workload under cheap preemption."""
         self._excluded = excluded
 
     def demand(self, queue: ClusterQueue, shape: Shape, counts: tuple[int, ...] | None = None) -> Demand:
@@ -100,7 +103,7 @@ class Nominator:
         """Flavors are chosen by quota. One that then has no room on its nodes must not hide the others."""
 
         def oracle(key: FlavorResource, amount: int) -> list[Workload]:
-            search = VictimSearch(workload, demand.queue, {key: amount}, {key}, self.era)
+            search = VictimSearch(workload, demand.queue, {key: amount}, {key}, self.era, self.thrift)
             return list(self._victims(search)) if evict else []
 
         choice = FlavorChoice(demand.queue, bool(self.strategies), oracle)
@@ -121,7 +124,7 @@ class Nominator:
 
         assignment.contest_nodes()
         queue = assignment.demand.queue
-        search = VictimSearch(workload, queue, assignment.quota, assignment.contested, self.era, assignment.placeable)
+        search = VictimSearch(workload, queue, assignment.quota, assignment.contested, self.era, self.thrift, assignment.placeable)
         victims = self._victims(search)
         with lifted(victims):
             return Nomination(workload, assignment, assignment.place() if victims else None, victims)

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from vez.api import queues as api
-from vez.engine.nodes import Fleet
+from vez.engine.nodes import Fleet, Vector, add
 from vez.engine.quota import QuotaNode
-from vez.engine.spec import Usage
+from vez.engine.spec import Usage, WorkloadSpec
 from vez.engine.topology import Tree
 from vez.engine.usage import History
-from vez.engine.waiting import Lane, Line
+from vez.engine.waiting import Account, Line
 
 if TYPE_CHECKING:
-    from vez.engine.workload import Workload
+    from vez.engine.workload import Booking, Workload
+    from vez.engine.policy.rules import Rules
 
 
 class Problem(NamedTuple):
@@ -41,7 +42,7 @@ class Flavor:
     def tree(self) -> Tree:
         if self.planted is None:
             nodes = (node for node in self._fleet.nodes.values() if self.selects(node.labels))
-            self.planted = Tree(self.name, self.levels, nodes)
+            self.planted = Tree(self.name, self.levels, nodes, self._fleet.view)
         return self.planted
 
     def uproot(self) -> None:
@@ -64,11 +65,14 @@ class ClusterQueue(QuotaNode):
         self.problem: Problem | None = None
         self.groups: dict[str, tuple[Flavor, ...]] = {}
         """For each covered resource, the flavors of its group, in order."""
+        self.flavors: set[str] = set()
         self.group_of: dict[str, int] = {}
         self.topology_only = False
         """Every flavor has a topology, so pods are placed on nodes whether or not they ask for it."""
         self.by_usage = False
         """Admission Fair Sharing orders its line."""
+        self.rules: Rules | None = None
+        """Of the Policy that selects it."""
         self.line = Line()
         self.running: dict[int, dict[Workload, None]] = {}
         """By priority, the admitted workloads that are not yet being evicted."""
@@ -79,6 +83,20 @@ class ClusterQueue(QuotaNode):
     @property
     def strict(self) -> bool:
         return self.spec.queueing_strategy == "StrictFIFO"
+
+    def shares_nodes(self, booking: Booking) -> bool:
+        return any(tree.flavor in self.flavors for seat in booking.seats for tree in seat.node.trees)
+
+    def within_nominal(self, spec: WorkloadSpec) -> bool:
+        """Whether its own quota, in some flavor, has room for each resource that the workload asks for."""
+        needed: Vector = {}
+        for pod_set in spec.pod_sets:
+            add(needed, pod_set.requests, pod_set.count)
+        return all(
+            any(not self.would_borrow((flavor.name, resource), amount) for flavor in self.groups[resource])
+            for resource, amount in needed.items()
+            if resource in self.groups
+        )
 
     def checks_on(self, flavors: set[str]) -> tuple[str, ...]:
         strategy = self.spec.admission_checks_strategy
@@ -101,10 +119,11 @@ def queues_under(node: QuotaNode) -> Iterator[ClusterQueue]:
         yield from queues_under(child)
 
 
-class LocalQueue:
+class LocalQueue(Account):
     """It outlives its Kubernetes object, and may precede it, for as long as a workload names it."""
 
     def __init__(self, namespace: str, name: str) -> None:
+        super().__init__()
         self.namespace = namespace
         self.name = name
         self.spec: api.LocalQueueSpec | None = None
@@ -114,9 +133,6 @@ class LocalQueue:
         self.reserving = 0
         self.usage: Usage = {}
         self.history = History()
-        self.score = 0.0
-        """Its weighted past usage, where Admission Fair Sharing applies."""
-        self.lanes: dict[Lane, None] = {}
         self._inactive: set[Workload] = set()
 
     @property
@@ -152,9 +168,3 @@ class LocalQueue:
     def leave(self, workload: Workload) -> None:
         del self.workloads[workload]
         self._inactive.discard(workload)
-
-    def set_score(self, score: float) -> None:
-        if score != self.score:
-            self.score = score
-            for lane in self.lanes:
-                lane.shape.line.reorder(lane)

@@ -5,10 +5,11 @@ from typing import ClassVar
 from msgspec import Struct
 
 from vez.api import quantity
+from vez.engine.spec import is_gpu
 
 
 def _amount(resource: str, units: int) -> str:
-    if resource.endswith("/gpu"):
+    if is_gpu(resource):
         return _count(units, "GPU")
     return f"{quantity.from_units(resource, units)} {resource}"
 

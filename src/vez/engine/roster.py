@@ -8,6 +8,7 @@ from vez.engine import reasons
 from vez.engine.agenda import Agenda
 from vez.engine.catalog import Catalog
 from vez.engine.ledger import Ledger
+from vez.engine.policy.books import Books
 from vez.engine.queues import LocalQueue
 from vez.engine.scheduler import Scheduler
 from vez.engine.spec import EvictionReason, WorkloadSpec
@@ -15,7 +16,8 @@ from vez.engine.workload import State, Workload
 
 
 class Roster:
-    def __init__(self, catalog: Catalog, ledger: Ledger, agenda: Agenda, scheduler: Scheduler) -> None:
+    def __init__(self, catalog: Catalog, ledger: Ledger, agenda: Agenda, scheduler: Scheduler, books: Books) -> None:
+        self._books = books
         self.workloads: dict[str, Workload] = {}
         self.untold: dict[Workload, None] = {}
         """Filed since reasons were last collected."""
@@ -30,7 +32,8 @@ class Roster:
         workload = self.workloads.get(spec.key)
         if workload is None:
             local = self._catalog.local(spec.namespace, spec.queue)
-            workload = self.workloads[spec.key] = Workload(spec, local, next(self._arrivals))
+            workload = self.workloads[spec.key] = Workload(spec.key, spec, local, next(self._arrivals), spec.created)
+            workload.describe(spec)
             local.join(workload)
             return workload
 
@@ -39,9 +42,13 @@ class Roster:
         reprioritised = spec.priority != workload.priority
         if running:
             running.dismiss(workload)
+        if workload.holds_quota:
+            self._books.end(workload)
         workload.local.leave(workload)
-        workload.spec, workload.priority = spec, spec.priority
+        workload.describe(spec)
         workload.local.join(workload)
+        if workload.holds_quota:
+            self._books.start(workload)
         if running:
             running.enlist(workload)
             if reprioritised:
@@ -61,6 +68,9 @@ class Roster:
     def file(self, workload: Workload) -> None:
         """Put a workload where its own state and that of its queues say that it belongs."""
         if workload.holds_quota:
+            if workload.rules is not workload.booking.queue.rules:
+                self._books.end(workload)
+                self._books.start(workload)
             if workload.state is State.ADMITTED and (reason := _must_stop(workload)):
                 self._scheduler.evict(workload, reason)
             return
@@ -70,9 +80,10 @@ class Roster:
         if self.obstacle(workload) or queue is None:
             self.set_aside(workload)
             self.untold[workload] = None
-        elif workload.state is State.ASIDE:
+        elif workload.state is State.ASIDE or (workload.lane and not self._books.in_place(workload, queue)):
+            self.set_aside(workload)
             workload.state = State.WAITING
-            queue.line.add(workload)
+            self._books.enqueue(workload, queue)
             self._agenda.stir(queue)
             self.untold[workload] = None
 
@@ -97,7 +108,7 @@ class Roster:
             self._agenda.freed(booking.queue, (seat.node for seat in booking.seats))
         elif workload.state is State.WAITING:
             assert workload.local.queue
-            workload.local.queue.line.remove(workload)
+            self._books.dequeue(workload)
             workload.state = State.ASIDE
             self._agenda.stir(workload.local.queue)
 

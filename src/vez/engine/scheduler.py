@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import math
+from vez.engine.policy.tune import T
+from vez.engine.policy.books import Books
+from vez.engine.policy.planner import Planner
+from vez.engine.policy.thrift import Thrift
 from vez.engine import turns
 from vez.engine.agenda import Agenda
 from vez.engine.ledger import Ledger
@@ -13,7 +18,9 @@ from vez.engine.workload import Booking, State, Workload, lifted
 
 
 class Scheduler:
-    def __init__(self, ledger: Ledger, agenda: Agenda, nominator: Nominator) -> None:
+    def __init__(self, ledger: Ledger, agenda: Agenda, nominator: Nominator, planner: Planner, books: Books) -> None:
+        self._planner = planner
+        self._books = books
         self.decisions: list[Decision] = []
         self.claimants: dict[Workload, None] = {}
         self.due: dict[Workload, None] = {}
@@ -29,6 +36,7 @@ class Scheduler:
             self._serve_claimant(next(iter(self.due)))
             return
 
+        self._planner.refresh()
         queues = self._agenda.take()
         heads = self._heads(queues)
         # As in Kueue, a queue's next head is already chosen when the charge for its last admission counts.
@@ -47,7 +55,7 @@ class Scheduler:
             # With no other queue to take turns with, blocked shapes need not each have a cycle of their own.
             for shape in [shape for shape in queue.line.awake if self._nominator.hopeless(queue, shape)]:
                 queue.line.park(shape)
-        return [(queue, head.first()) for queue in queues if (head := queue.line.head())]
+        return [(queue, self._planner.pick(queue, head)) for queue in queues if (head := queue.line.head())]
 
     def _serve(self, nominations: list[Nomination]) -> None:
         hopefuls = sum(nomination.booking is not None for nomination in nominations)
@@ -72,6 +80,22 @@ class Scheduler:
             self._agenda.stir(queue)
 
     def _nominate(self, workload: Workload, queue: ClusterQueue, claimant: bool = False) -> Nomination:
+        """Its best way to start, around the holds that it must honour, and evicting only where that is worth it."""
+        rules, now = workload.rules, self._agenda.now
+        thrift = self._nominator.thrift = Thrift(rules, now) if rules and rules.spec.preemption.enabled else None
+        with self._planner.view_of(workload):
+            nomination = self._nominate_around_leaving(workload, queue, claimant)
+            if thrift and nomination.victims:
+                hold = self._planner.holds.get(workload)
+                worth_it_at = thrift.worth_it_at(workload, nomination.victims, hold.plan.start if hold else math.inf)
+                if worth_it_at > now:
+                    thrift.retry = min(thrift.retry, worth_it_at, now + max(1.0, T("poll", 0.25) * (now - workload.queued), 60))
+                    nomination = self._nominator.nominate(workload, queue, evict=False)
+        if thrift and not nomination.booking:
+            self._agenda.remind(queue, max(thrift.retry, now + 1))
+        return nomination
+
+    def _nominate_around_leaving(self, workload: Workload, queue: ClusterQueue, claimant: bool) -> Nomination:
         """Plan as if those who are leaving had left, so that nobody is evicted for room that is coming anyway."""
         if not self._ledger.leaving:
             return self._nominator.nominate(workload, queue)
@@ -85,17 +109,22 @@ class Scheduler:
         return nomination
 
     def _leaving_near(self, queue: ClusterQueue) -> list[Workload]:
-        flavors = {flavor.name for flavors in queue.groups.values() for flavor in flavors}
         return [
             workload
             for workload in self._ledger.leaving
             if workload.booking.queue.root is queue.root
-            or any(tree.flavor in flavors for seat in workload.booking.seats for tree in seat.node.trees)
+            or queue.shares_nodes(workload.booking)
         ]
 
     def _try(self, nomination: Nomination, contended: bool, reserved: bool) -> None:
         """Carry a nomination out, unless an earlier head of this cycle took its room or its victims."""
         workload, queue = nomination.workload, nomination.queue
+        if contended and self._planner.holds and self._still_fits(nomination):
+            # The heads before it may have used up what the holds leave spare.
+            nomination = self._nominate(workload, queue)
+            if not nomination.booking:
+                self._pass_over(queue, workload.shape)
+                return
         if contended and not self._still_fits(nomination):
             quota_is_left = not nomination.victims and queue.fits(nomination.assignment.quota)
             retry = self._nominate(workload, queue) if quota_is_left else None
@@ -121,7 +150,7 @@ class Scheduler:
         workload, queue, booking = nomination.workload, nomination.queue, nomination.booking
         assert booking
         workload.shape.scan.finish()
-        queue.line.remove(workload)
+        self._books.dequeue(workload)
         self._agenda.stir(queue)
         if nomination.victims or nomination.deferred:
             self._claim(nomination, booking)
@@ -143,6 +172,10 @@ class Scheduler:
 
     def evict(self, workload: Workload, reason: EvictionReason, preemption: Preemption | None = None) -> None:
         self._ledger.mark_leaving(workload)
+        restart = workload.rules.restart_time if workload.rules else 0.0
+        workload.done += workload.saved(self._agenda.now - workload.admitted[0], restart)
+        workload.evictions += reason == "Preempted"
+        workload.queued = self._agenda.now
         self._agenda.evicting(workload.booking.queue)
         self.decisions.append(Evict(workload.key, reason, preemption))
 
@@ -169,7 +202,7 @@ class Scheduler:
             booking = self.drop_claim(workload)
             self._agenda.freed(queue, (seat.node for seat in booking.seats))
             workload.state = State.WAITING
-            queue.line.add(workload)
+            self._books.enqueue(workload, queue)
         nomination = self._nominate(workload, queue, claimant=True)
         if nomination.booking:
             self._carry_out(nomination)

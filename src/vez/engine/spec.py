@@ -16,6 +16,10 @@ FlavorResource = tuple[str, str]
 Usage = dict[FlavorResource, int]
 
 
+def is_gpu(resource: str) -> bool:
+    return resource.endswith("/gpu")
+
+
 class Slice(Struct, frozen=True):
     """Pods come in groups of `size`, and each group stays within one domain of `level`."""
 
@@ -53,6 +57,19 @@ class PodSet(Struct, frozen=True, cache_hash=True):
     """None unless the user asked for topology. `TopologyRequest()` is an explicit "unconstrained"."""
 
 
+class Timing(Struct, frozen=True):
+    """What a job says about time. Only a Policy acts on it."""
+
+    declared: float | None = None
+    """The duration that its owner expects."""
+    enforced: float | None = None
+    """The duration after which it is stopped. Only this one is a promise."""
+    checkpoint: float | None = None
+    """Seconds of work between checkpoints. Without any, an eviction loses the whole run."""
+    endless: bool = False
+    """It serves, and no plan counts on its ending."""
+
+
 class WorkloadSpec(Struct, frozen=True):
     key: str
     """Unique and opaque. A workload that is made again under the same name needs a new key."""
@@ -63,6 +80,16 @@ class WorkloadSpec(Struct, frozen=True):
     priority: int = 0
     created: float = 0
     active: bool = True
+    timing: Timing = Timing()
+    submitter: str = ""
+    labels: dict[str, str] = {}
+    """Where a Policy looks for the team and the user."""
+    evictions: int = 0
+    """How often it has been preempted, as far as is recorded."""
+
+    @property
+    def gpus(self) -> int:
+        return sum(each.count * amount for each in self.pod_sets for name, amount in each.requests if is_gpu(name))
 
 
 class PodSetAdmission(Struct, frozen=True):

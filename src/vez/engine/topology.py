@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from vez.engine.nodes import HOSTNAME, Node
+from vez.engine.nodes import HOSTNAME, Node, View
 from vez.engine.spec import Amounts, NodeConstraints
 
 Layers = tuple[tuple[int, int], ...]
@@ -19,7 +19,8 @@ _MAX_ROOMS = 256
 
 
 class Tree:
-    def __init__(self, flavor: str, levels: tuple[str, ...], nodes: Iterable[Node]) -> None:
+    def __init__(self, flavor: str, levels: tuple[str, ...], nodes: Iterable[Node], view: View) -> None:
+        self._view = view
         self.flavor = flavor
         self.levels = levels
         self.by_host = levels[-1] == HOSTNAME
@@ -36,7 +37,10 @@ class Tree:
         for depth in range(1, self.bottom + 1):
             self._add_depth(depth)
 
-        self._rooms: dict[tuple[Amounts, NodeConstraints, Layers, bool], Room] = {}
+        self.domain_of = [[domain for domain, span in enumerate(spans) for _ in span] for spans in self.leaves]
+        """By depth and leaf."""
+
+        self._rooms: dict[tuple[Amounts, NodeConstraints, Layers, bool, int], Room] = {}
         for leaf, node in enumerate(self.nodes):
             node.trees[self] = leaf
 
@@ -62,13 +66,14 @@ class Tree:
     def close(self) -> None:
         for node in self.nodes:
             del node.trees[self]
+            node.openings.clear()
 
     def depth(self, level: str) -> int:
         return self.levels.index(level) + 1
 
     def room(self, amounts: Amounts, constraints: NodeConstraints, layers: Layers = (), empty: bool = False) -> Room:
         """Up-to-date counts for such pods: as things stand, or if `empty`, as if every workload had left."""
-        key = (amounts, constraints, layers, empty)
+        key = (amounts, constraints, layers, empty, 0 if empty else self._view.honoured)
         room = self._rooms.pop(key, None) or Room(self, *key)
         self._rooms[key] = room
         if len(self._rooms) > _MAX_ROOMS:
@@ -89,9 +94,10 @@ class Tree:
 class Room:
     """How many pods of one sort fit in each domain. Keeping it current costs what changed, whatever the fleet."""
 
-    __slots__ = ("_by_count", "_sizes", "_sums", "amounts", "constraints", "counts", "empty", "layers", "stale", "tree")
+    __slots__ = ("_by_count", "_sizes", "_sums", "amounts", "constraints", "counts", "empty", "honoured", "layers", "stale", "tree")
 
-    def __init__(self, tree: Tree, amounts: Amounts, constraints: NodeConstraints, layers: Layers, empty: bool) -> None:
+    def __init__(self, tree: Tree, amounts: Amounts, constraints: NodeConstraints, layers: Layers, empty: bool, honoured: int) -> None:
+        self.honoured = honoured
         self.tree, self.amounts, self.constraints, self.layers, self.empty = tree, amounts, constraints, layers, empty
         self.stale: set[int] = set()
         self._sizes = [dict(layers).get(depth, 1) for depth in range(tree.bottom + 1)]
@@ -117,7 +123,7 @@ class Room:
             self._by_count.insert(0, by_count)
 
     def _pods_on(self, node: Node) -> int:
-        free = node.capacity if self.empty else node.free
+        free = node.capacity if self.empty else node.free_under(self.honoured) if node.ceilings else node.free
         pods = 1 << 31
         for resource, amount in self.amounts:
             fitting = free.get(resource, 0) // amount

@@ -1,7 +1,7 @@
 """The waiting line of a ClusterQueue.
 
 Workloads with the same pods and priority form a shape: if the first cannot start, none can, so the whole shape is
-parked until something frees room. Within a shape, each LocalQueue has a lane, so that a change in one team's past usage
+parked until something frees room. Within a shape, each account has a lane, so that a change in one team's past usage
 moves a few lanes and not every workload.
 """
 
@@ -10,37 +10,54 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from heapq import heapify, heappop, heappush
 from itertools import count
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from vez.engine.spec import PodSet
 
 if TYPE_CHECKING:
     from vez.engine.demand import Demand
-    from vez.engine.queues import Flavor, LocalQueue
+    from vez.engine.queues import Flavor
     from vez.engine.workload import Workload
 
 Rank = tuple[float, ...]
 """Lower goes first."""
 
 
-def _age(workload: Workload) -> tuple[float, int]:
-    return workload.spec.created, workload.arrival
+_place = attrgetter("place")
+
+
+class Account:
+    """Whoever past usage is counted for: a LocalQueue, or under a Policy a team."""
+
+    def __init__(self) -> None:
+        self.score = 0.0
+        self.lanes: dict[Lane, None] = {}
+
+    def rank(self, workload: Workload) -> Rank:
+        """Kueue's order: past usage, where it counts, then priority, then age."""
+        return self.score, -workload.priority, *workload.place
+
+    def set_score(self, score: float) -> None:
+        if score != self.score:
+            self.score = score
+            for lane in self.lanes:
+                lane.shape.line.reorder(lane)
 
 
 class Lane:
-    __slots__ = ("local", "shape", "ticket", "workloads")
+    __slots__ = ("account", "shape", "ticket", "workloads")
 
-    def __init__(self, shape: Shape, local: LocalQueue) -> None:
+    def __init__(self, shape: Shape, account: Account) -> None:
         self.shape = shape
-        self.local = local
+        self.account = account
         self.workloads: list[Workload] = []
-        """Oldest first."""
+        """In order."""
         self.ticket = -1
         """Which of its entries in the shape's heap is the current one."""
 
     def rank(self) -> Rank:
-        first = self.workloads[0]
-        return self.local.score, -first.priority, first.spec.created, first.arrival
+        return self.account.rank(self.workloads[0])
 
 
 class Scan:
@@ -71,7 +88,7 @@ class Shape:
         self.line = line
         self.pod_sets = pod_sets
         self.priority = priority
-        self.lanes: dict[LocalQueue, Lane] = {}
+        self.lanes: dict[Account, Lane] = {}
         self.heap: list[tuple[Rank, int, Lane]] = []
         self.demands: dict[tuple[int, ...] | None, Demand] = {}
         """What it asks of its queue, by pod counts."""
@@ -111,11 +128,11 @@ class Line:
         if shape is None:
             shape = self.shapes[key] = Shape(self, *key)
             self.awake[shape] = None
-        lane = shape.lanes.get(workload.local)
+        lane = shape.lanes.get(workload.account)
         if lane is None:
-            lane = shape.lanes[workload.local] = Lane(shape, workload.local)
-            workload.local.lanes[lane] = None
-        insort(lane.workloads, workload, key=_age)
+            lane = shape.lanes[workload.account] = Lane(shape, workload.account)
+            workload.account.lanes[lane] = None
+        insort(lane.workloads, workload, key=_place)
         workload.lane = lane
         if lane.workloads[0] is workload:
             self.reorder(lane)
@@ -124,7 +141,7 @@ class Line:
         lane, workload.lane = workload.lane, None
         assert lane
         shape = lane.shape
-        index = bisect_left(lane.workloads, _age(workload), key=_age)
+        index = bisect_left(lane.workloads, workload.place, key=_place)
         del lane.workloads[index]
         if index:
             return
@@ -133,7 +150,7 @@ class Line:
             return
         lane.ticket = -1
         self._order = None
-        del shape.lanes[lane.local], lane.local.lanes[lane]
+        del shape.lanes[lane.account], lane.account.lanes[lane]
         if not shape.lanes:
             del self.shapes[shape.pod_sets, shape.priority]
             self.awake.pop(shape, None)
@@ -161,6 +178,11 @@ class Line:
         if self._order and self._order[-1] is shape:
             self._order.pop()
         else:
+            self._order = None
+
+    def unpark(self, shape: Shape) -> None:
+        if shape not in self.awake:
+            self.awake[shape] = None
             self._order = None
 
     def wake(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,11 +10,14 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
 from vez.engine.nodes import Node
+from vez.engine.policy.durations import UNKNOWN, Estimate
 from vez.engine.spec import Amounts, Usage, WorkloadSpec
 
 if TYPE_CHECKING:
     from vez.engine.queues import ClusterQueue, LocalQueue
-    from vez.engine.waiting import Lane, Shape
+    from vez.engine.waiting import Account, Lane, Rank, Shape
+    from vez.engine.policy.rules import Rules
+    from vez.engine.policy.teams import Team
 
 
 class State(Enum):
@@ -69,47 +73,70 @@ class Booking:
         return fits
 
 
+@dataclass(slots=True, eq=False)
 class Workload:
-    __slots__ = (
-        "admitted",
-        "arrival",
-        "booking",
-        "evicted_by",
-        "key",
-        "lane",
-        "local",
-        "priority",
-        "spec",
-        "state",
-        "victims",
-    )
-    booking: Booking
-    """Set while it claims, is admitted, leaves or is stuck."""
+    key: str
+    spec: WorkloadSpec
+    local: LocalQueue
+    arrival: int
+    """Orders workloads that were created in the same second."""
+    queued: float
+    """When it last began to wait."""
+    priority: int = 0
+    size: int = 1
+    """Its GPUs. One without any weighs as one."""
+    state: State = State.ASIDE
 
-    def __init__(self, spec: WorkloadSpec, local: LocalQueue, arrival: int) -> None:
-        self.key = spec.key
-        self.spec = spec
-        self.priority = spec.priority
-        self.local = local
-        self.arrival = arrival
-        """Orders workloads that were created in the same second."""
-        self.state = State.ASIDE
-        self.lane: Lane | None = None
-        self.admitted = (0.0, 0)
-        """When, and as the how-manieth."""
-        self.victims: set[Workload] | None = None
-        """Whom its claim still waits for."""
-        self.evicted_by: dict[str, int] | None = None
-        """Its preemptors, each with the era in which it last evicted this workload."""
+    lane: Lane | None = None
+    account: Account = field(init=False)
+    place: tuple[float, int] = (0.0, 0)
+    """Orders it among the waiting workloads of its shape and account."""
+
+    booking: Booking = field(init=False, repr=False)
+    """Set while it claims, is admitted, leaves or is stuck."""
+    admitted: tuple[float, int] = (0.0, 0)
+    """When, and as the how-manieth."""
+    victims: set[Workload] | None = None
+    """Whom its claim still waits for."""
+    evicted_by: dict[str, int] | None = None
+    """Its preemptors, each with the era in which it last evicted this workload."""
+    evictions: int = 0
+
+    rules: Rules | None = None
+    team: Team | None = None
+    estimate: Estimate = UNKNOWN
+    """Of the work that it has left when it starts."""
+    done: float = 0.0
+    """The seconds of work that its checkpoints kept from earlier runs."""
+    ends: float = math.inf
+    """When its run is expected to end."""
+    lent_until: float = math.inf
+    """If it runs on held GPUs, when they are needed back."""
+
+    def __repr__(self) -> str:
+        return f"<{self.key} {self.state.name}>"
+
+    def describe(self, spec: WorkloadSpec) -> None:
+        self.spec, self.priority, self.size = spec, spec.priority, max(spec.gpus, 1)
+        self.evictions = max(self.evictions, spec.evictions)
 
     @property
     def shape(self) -> Shape:
         assert self.lane, "only a waiting workload has a shape"
         return self.lane.shape
 
+    def rank(self) -> Rank:
+        return self.account.rank(self)
+
     @property
     def holds_quota(self) -> bool:
         return self.state in (State.ADMITTED, State.LEAVING, State.STUCK)
+
+    def saved(self, ran: float, restart: float) -> float:
+        """How much of a run of that length its checkpoints keep."""
+        interval = self.spec.timing.checkpoint
+        worked = ran - (restart if self.evictions else 0.0)
+        return worked // interval * interval if interval and worked > 0 else 0.0
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from vez.engine.policy.thrift import Thrift
 from vez.engine.queues import ClusterQueue
 from vez.engine.spec import FlavorResource, PreemptionReason, Usage
 from vez.engine.workload import Workload
@@ -29,6 +30,8 @@ class VictimSearch:
     quota: Usage
     contested: set[FlavorResource]
     era: int
+    thrift: Thrift | None
+    """Under a Policy with cheap preemption."""
     placeable: Callable[[], bool] | None = None
     """Whether its pods find nodes. None where only quota matters, and nodes are then left untouched."""
     victims: Victims = field(default_factory=dict)
@@ -43,7 +46,8 @@ class VictimSearch:
                 allowed += workloads
             elif priority == preemptor.priority and policy == "LowerOrNewerEqualPriority":
                 allowed += (each for each in workloads if each.spec.created > preemptor.spec.created)
-        return [each for each in allowed if not self.contested.isdisjoint(each.booking.quota) and not self._again(each)]
+        allowed = [each for each in allowed if not self.contested.isdisjoint(each.booking.quota) and not self._again(each)]
+        return [each for each in allowed if not self.thrift.spares(each)] if self.thrift else allowed
 
     def _again(self, candidate: Workload) -> bool:
         """Evicting the same workload twice, though nothing has ended since, is how preemption goes round in circles."""
@@ -52,11 +56,13 @@ class VictimSearch:
     def ranked(self, candidates: Iterable[Workload]) -> list[Workload]:
         """The first to go comes first. Past usage counts only among the workloads of one ClusterQueue."""
         ranked = sorted(candidates, key=self.rank)
-        if len({each.booking.queue for each in ranked}) == 1:
+        if not self.thrift and len({each.booking.queue for each in ranked}) == 1:
             ranked.sort(key=lambda each: -each.local.score)
         return ranked
 
     def rank(self, candidate: Workload) -> tuple[float, ...]:
+        if self.thrift:
+            return candidate.booking.queue is self.queue, *self.thrift.rank(candidate), -candidate.admitted[1]
         return candidate.booking.queue is self.queue, candidate.priority, -candidate.admitted[0], -candidate.admitted[1]
 
     def evict(self, victim: Workload, reason: PreemptionReason) -> None:

@@ -1,0 +1,80 @@
+"""The Policy, which gives the ClusterQueues that it selects a sense of time."""
+
+from typing import Annotated
+
+from msgspec import field
+
+from vez.api.meta import ObjectMeta
+from vez.api.model import LABEL_KEY, UNIQUE, Count, Int32, Model, ObjectName, Schema, always
+
+API_VERSION = "vez.dev/v1alpha1"
+
+Span = Annotated[str, Schema(maxLength=64, pattern=r"^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$")]
+"""A duration such as 90s or 1h30m."""
+Label = Annotated[str, Schema(maxLength=316, pattern=LABEL_KEY)]
+Factor = Annotated[float, Schema(minimum=0, maximum=1e6)]
+
+
+class Order(Model, kw_only=True):
+    """Within a priority, the job with the fewest points goes first. A point is one GPU-hour that it expects to use."""
+
+    enabled: bool = True
+    usage_half_life: Span = "168h"
+    usage_weight: Factor = 0.02
+    """Points for each GPU-hour that its team has used."""
+    ageing: Factor = 10.0
+    """Points off for each hour of waiting."""
+
+
+class Holds(Model, kw_only=True):
+    """A blocked job of high priority, or one that has waited long, is kept the quota and nodes that free soonest."""
+
+    enabled: bool = True
+    min_priority: Int32 | None = None
+    """Which priorities are high. If unset, any above the lowest that runs or waits."""
+    after: Span = "48h"
+    max: Annotated[int, Schema(minimum=1, maximum=16)] = 3
+    max_idle: Span = "48h"
+    """A hold may leave idle the GPU-hours that its job would use in this time. It then lapses for as long."""
+
+
+class Backfill(Model, kw_only=True):
+    """Held GPUs go to jobs that should end before the GPUs are needed."""
+
+    enabled: bool = True
+
+
+class CheapPreemption(Model, kw_only=True):
+    """Evict those who lose least, and only when that is cheaper than waiting."""
+
+    enabled: bool = True
+    min_run_time: Span = "1m"
+    max_evictions: Count = 5
+    restart_time: Span = "2m"
+    """What a victim loses on top of its work since the last checkpoint."""
+    cost_of_waiting: Factor = 0.5
+    """The GPU-hours of lost work that one GPU-hour of the preemptor's wait is worth."""
+
+
+class PolicySpec(Model, kw_only=True):
+    cluster_queues: Annotated[list[ObjectName], UNIQUE] = []
+    """Empty selects every ClusterQueue that no other Policy names."""
+    team_label: Label | None = None
+    """The label of a job that names its team. If unset, the team is the namespace."""
+    user_label: Label | None = None
+    """The label of a job that names its user. If unset, the user is whoever submitted it."""
+    default_duration: Span = "1h"
+    """What to expect of a job that declares nothing and has no like."""
+    order: Order = field(default_factory=Order)
+    holds: Holds = field(default_factory=Holds)
+    backfill: Backfill = field(default_factory=Backfill)
+    preemption: CheapPreemption = field(default_factory=CheapPreemption)
+
+
+class Policy(Model, kw_only=True):
+    """Holds, backfill, an order by expected GPU-hours and past usage, and cheap preemption."""
+
+    api_version: str = always(API_VERSION)
+    kind: str = always("Policy")
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: PolicySpec = field(default_factory=PolicySpec)

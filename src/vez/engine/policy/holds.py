@@ -1,0 +1,96 @@
+"""A hold: the quota and nodes on which a waiting job is planned to start.
+
+A hold books nothing. It records what will be spare once its job has started, and that is a ceiling on what may be
+given to a job that would still be running then. Jobs that end before, and jobs that outrank it, do not see it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from vez.engine.nodes import Node, View
+from vez.engine.policy.endings import Endings
+from vez.engine.policy.plans import Plan
+from vez.engine.spec import Usage, is_gpu
+from vez.engine.workload import Booking, Workload
+
+
+@dataclass(slots=True, eq=False)
+class Hold:
+    workload: Workload
+    plan: Plan
+    bit: int
+    """Stands for it on its nodes."""
+    since: float
+    counted: float
+    """The time up to which `idle` is counted."""
+    idle: float = 0.0
+    """GPU-seconds that it has left unused."""
+    promised: float = math.inf
+    """When backfill must have ended. It never moves back, so overruns cannot put the start off for ever."""
+
+    def follow(self, plan: Plan, endings: Endings) -> list[Node]:
+        """Move to a new plan, touching only the nodes that change. Returns those that it lets go."""
+        before, self.plan = self.plan.nodes, plan
+        released = [node for node in before if node not in plan.nodes]
+        for node in released:
+            node.set_ceiling(self.bit, None)
+        self.recount((node for node, needed in plan.nodes.items() if before.get(node) != needed), endings)
+        return released
+
+    def recount(self, nodes: Iterable[Node], endings: Endings) -> None:
+        for node in nodes:
+            if node in self.plan.nodes:
+                node.set_ceiling(self.bit, endings.spare_after(node, self.plan.nodes[node]))
+
+    def withdraw(self) -> None:
+        for node in self.plan.nodes:
+            node.set_ceiling(self.bit, None)
+
+    def touches(self, booking: Booking) -> bool:
+        if self.plan.nodes:
+            return any(seat.node in self.plan.nodes for seat in booking.seats)
+        return self.shares_quota(booking)
+
+    def shares_quota(self, booking: Booking) -> bool:
+        return booking.queue.root is self.plan.queue.root and not self.plan.quota.keys().isdisjoint(booking.quota)
+
+    def concede(self, booking: Booking, endings: Endings) -> None:
+        """A job has started that will still be there when the hold's job starts."""
+        for key in booking.quota.keys() & self.plan.quota.keys() if self.shares_quota(booking) else ():
+            self.plan.spare_quota[key] -= booking.quota[key]
+        self.recount((seat.node for seat in booking.seats), endings)
+
+    def kept_quota(self) -> Usage:
+        plan = self.plan
+        kept = {key: plan.queue.available(key) - max(0, spare) for key, spare in plan.spare_quota.items()}
+        return {key: min(amount, plan.quota[key]) for key, amount in kept.items() if amount > 0}
+
+    def count_idle(self, plan: Plan, now: float) -> None:
+        """Room only builds up between two plans, so charging for the larger of the two errs on the safe side."""
+        if plan.nodes:
+            gpus = max(self.plan.idle_gpus, plan.idle_gpus)
+        else:
+            gpus = sum(amount for (_, resource), amount in self.kept_quota().items() if is_gpu(resource))
+        self.idle += gpus * (now - self.counted)
+        self.counted = now
+
+
+@contextmanager
+def honouring(view: View, holds: Iterable[Hold]) -> Iterator[None]:
+    """For a moment, what these holds keep is not available."""
+    charged = []
+    for hold in holds:
+        view.honoured |= hold.bit
+        kept = hold.kept_quota()
+        hold.plan.queue.charge(kept)
+        charged.append((hold.plan.queue, kept))
+    try:
+        yield
+    finally:
+        view.honoured = 0
+        for queue, kept in charged:
+            queue.charge(kept, -1)

@@ -1,0 +1,23 @@
+"""A Policy with its durations read."""
+
+from vez.api.policy import Policy
+from vez.api.times import parse_duration
+from vez.engine.spec import WorkloadSpec
+
+
+class Rules:
+    def __init__(self, policy: Policy) -> None:
+        spec = self.spec = policy.spec
+        self.name = policy.metadata.name
+        self.default_duration = parse_duration(spec.default_duration)
+        self.usage_half_life = parse_duration(spec.order.usage_half_life)
+        self.hold_after = parse_duration(spec.holds.after)
+        self.max_idle = parse_duration(spec.holds.max_idle)
+        self.min_run_time = parse_duration(spec.preemption.min_run_time)
+        self.restart_time = parse_duration(spec.preemption.restart_time)
+
+    def team(self, workload: WorkloadSpec) -> str:
+        return workload.labels.get(self.spec.team_label or "") or workload.namespace
+
+    def user(self, workload: WorkloadSpec) -> str:
+        return workload.labels.get(self.spec.user_label or "") or workload.submitter or self.team(workload)
