@@ -16,6 +16,9 @@ _COMMANDS = {
         "demo": "Watch vez queue real Jobs on a throwaway local cluster.",
         "sandbox": "Run a local Kubernetes control plane with virtual GPU nodes.",
     },
+    "Replay your history": {
+        "simulate": "Replay a history of jobs through the engine, in virtual time.",
+    },
     "Run it": {
         "controller": "Decide which Jobs of a cluster run, where, and which give way.",
     },

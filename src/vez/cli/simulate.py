@@ -1,0 +1,88 @@
+"""`vez simulate`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import msgspec
+
+from vez.api.policy import Policy
+from vez.cli import options, output, replaying
+from vez.errors import UserError
+from vez.simulator import figures, manifests, presets, tables
+from vez.simulator.cluster import Cluster
+from vez.simulator.replay import Conditions, replay
+from vez.traces import Trace
+
+
+@click.command()
+@click.option(
+    "--policy",
+    type=click.Choice(["kueue", "vez"]),
+    default="vez",
+    show_default=True,
+    help="kueue is the engine with no Policy.",
+)
+@click.option("--preempt", is_flag=True, help="Let a job evict those of lower priority.")
+@click.option("--strict-fifo", is_flag=True, help="Let no job overtake the first in line.")
+@click.option("--runs", type=options.FILE, help="Write a CSV file with a row for each time that a job ran.")
+@options.json_option
+@replaying.inputs
+@replaying.conditions
+def simulate(
+    inputs: replaying.Inputs,
+    conditions: Conditions,
+    policy: str,
+    preempt: bool,
+    strict_fifo: bool,
+    runs: Path | None,
+    as_json: bool,
+) -> None:
+    """Replay a history of jobs through the engine, in virtual time.
+
+    TRACE is CSV, sacct output or Standard Workload Format, plain or gzipped. --nodes and --gpus-per-node give one queue
+    that all teams share fairly; --team-nodes gives each team its own nodes; -f takes your own manifests. It exits with
+    1 if no job could run.
+
+    \b
+      vez simulate --synthetic
+      vez simulate jobs.csv --nodes 120 --gpus-per-node 8 --policy kueue --preempt
+    """
+    inputs.check(runs)
+    trace, cluster = _setting(inputs, preempt, strict_fifo)
+    policies = cluster.all(Policy) or [presets.default_policy(conditions.restart)]
+    cluster = cluster.under(policies if policy == "vez" else [])
+    with output.progress_bar("Replaying", len(trace.jobs)) as progress:
+        schedule = replay(trace.jobs, cluster, conditions, progress)
+    if runs:
+        schedule.write(runs)
+    result = figures.measure(trace.jobs, schedule, cluster)
+    if result.unplaced:
+        first = result.unplaced[0]
+        output.warn([f"jobs that never ran: {len(result.unplaced):,}. The first is {first.job}: {first.reason}"])
+    if as_json:
+        queues = {team: manifests.address(local) for team, local in cluster.routes.items()}
+        setting = replaying.as_json(trace, cluster, conditions) | {"policy": policy, "queues": queues}
+        output.print_json(setting | msgspec.structs.asdict(result))
+    else:
+        click.echo(f"{tables.describe_trace(trace)}\n{tables.describe_fleet(cluster.gpus, conditions)}")
+        output.print_tables([tables.summary({policy: result}), *tables.details(result)])
+    sys.exit(0 if result.finished else 1)
+
+
+def _setting(inputs: replaying.Inputs, preempt: bool, strict: bool) -> tuple[Trace, Cluster]:
+    if inputs.manifests:
+        if preempt or strict:
+            raise UserError(
+                "with -f, each ClusterQueue says how it preempts and orders; drop --preempt and --strict-fifo"
+            )
+        return inputs.on_manifests()
+    trace, fleet, owned = inputs.on_equal_nodes()
+    if owned is None:
+        cluster = presets.shared(fleet, trace.teams, preempt=preempt, strict=strict)
+    elif sum(owned.values()) == fleet.nodes:
+        cluster = presets.own_nodes(owned, fleet.gpus_per_node, preempt=preempt, strict=strict)
+    else:
+        raise UserError(f"{inputs.team_nodes}: adds up to {sum(owned.values()):,} nodes; leave out --nodes")
+    return trace, replace(cluster, config=inputs.configuration()) if inputs.config else cluster

@@ -1,0 +1,46 @@
+"""A table of plain text, and one way to write each sort of figure. An unknown figure is a dash, never a zero."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+UNKNOWN = "-"
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first column names the row, and the others hold figures."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    note: str = ""
+
+    def cut(self, most: int) -> Self:
+        more = len(self.rows) - most
+        return (
+            replace(self, rows=self.rows[:most], note=f"And {more:,} more, which --json lists.") if more > 0 else self
+        )
+
+
+def hours(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    if value * 3600 < 59.5:
+        return f"{value * 3600:.0f} s"
+    return f"{value * 60:.0f} min" if value * 60 < 59.5 else f"{value:,.1f} h"
+
+
+def amount(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value:,.0f}" if value >= 10 or value == int(value) else f"{value:.1f}"
+
+
+def percent(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value:.2f}%" if 0 < value < 1 else f"{value:.1f}%"
+
+
+def change(percent_more: float | None) -> str:
+    return UNKNOWN if percent_more is None else f"{percent_more:+,.0f}%"

@@ -1,0 +1,91 @@
+"""What a replay runs on: the objects that an administrator would apply, and where each team submits."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self, TypeVar
+
+from vez.api import core, quantity, queues
+from vez.api.config import Configuration
+from vez.api.policy import Policy
+from vez.engine import Engine
+from vez.engine.engine import ClusterObject
+from vez.engine.nodes import repelling, untolerated
+
+GPU = "nvidia.com/gpu"
+MAX_NODES = 20_000
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    config: Configuration
+    objects: list[ClusterObject]
+    routes: dict[str, queues.LocalQueue]
+    """By team."""
+    resource: str = GPU
+
+    def all(self, kind: type[_T]) -> list[_T]:
+        return [each for each in self.objects if isinstance(each, kind)]
+
+    def under(self, policies: Iterable[Policy]) -> Self:
+        """The same cluster with these Policies and no others."""
+        return replace(self, objects=[*(each for each in self.objects if not isinstance(each, Policy)), *policies])
+
+    def engine(self, now: float) -> Engine:
+        engine = Engine(self.config, now)
+        for each in self.objects:
+            engine.apply(each)
+        return engine
+
+    @property
+    def toleration(self) -> core.Toleration:
+        """What Kubernetes commonly adds to a pod that asks for GPUs."""
+        return core.Toleration(key=self.resource, operator="Exists")
+
+    @cached_property
+    def gpus(self) -> dict[str, int]:
+        """By node, for those that can take a pod."""
+        sizes = {node.metadata.name: gpus_of(node, self.resource) for node in self.all(core.Node)}
+        return {name: size for name, size in sorted(sizes.items()) if size}
+
+    @cached_property
+    def flavor_nodes(self) -> dict[str, list[core.Node]]:
+        nodes = [node for node in self.all(core.Node) if node.metadata.name in self.gpus]
+        return {
+            flavor.metadata.name: [
+                node
+                for node in nodes
+                if flavor.spec.node_labels.items() <= node.metadata.labels.items()
+                and not untolerated(repelling(node.spec.taints), (self.toleration, *flavor.spec.tolerations))
+            ]
+            for flavor in self.all(queues.ResourceFlavor)
+        }
+
+    def pools(self) -> list[tuple[set[str], set[str]]]:
+        """Teams, and the nodes that they can reach, in groups that share no node."""
+        reach = {
+            queue.metadata.name: {
+                node.metadata.name
+                for group in queue.spec.resource_groups
+                if self.resource in group.covered_resources
+                for flavor in group.flavors
+                for node in self.flavor_nodes.get(flavor.name, ())
+            }
+            for queue in self.all(queues.ClusterQueue)
+        }
+        pools: list[tuple[set[str], set[str]]] = []
+        for team, local in self.routes.items():
+            teams, nodes = {team}, set(reach.get(local.spec.cluster_queue, ()))
+            for pool in [pool for pool in pools if not nodes.isdisjoint(pool[1])]:
+                pools.remove(pool)
+                teams |= pool[0]
+                nodes |= pool[1]
+            pools.append((teams, nodes))
+        return pools
+
+
+def gpus_of(node: core.Node, resource: str) -> int:
+    usable = node.ready and not node.spec.unschedulable
+    return quantity.to_units(resource, node.status.allocatable.get(resource, 0)) if usable else 0

@@ -1,0 +1,104 @@
+"""The output of Slurm's `sacct`."""
+
+import re
+
+from vez.errors import UserError
+from vez.traces import columns
+from vez.traces.model import Hints
+from vez.traces.records import Records, Row, Unusable
+from vez.traces.sheet import Sheet
+
+EXPORT = (
+    "export it with: sacct --allusers --allocations --parsable2 --starttime now-30days "
+    "--format JobID,Account,User,Submit,Start,Elapsed,Timelimit,NNodes,AllocTRES,State"
+)
+
+# Slurm's Priority is left out: it is a score that holds the job's age and its account's past usage, not a class.
+_NAMES: columns.Names = {
+    "job": ["jobid", "jobidraw"],
+    "team": ["account"],
+    "user": ["user"],
+    "submit": ["submit"],
+    "duration": ["elapsed", "elapsedraw"],
+    "start": ["start"],
+    "end": ["end"],
+    "time_limit": ["timelimit", "timelimitraw"],
+    "pods": ["nnodes", "allocnodes"],
+    "gpus": ["alloctres", "allocgres", "reqtres"],
+    "state": ["state"],
+}
+_TELLTALES = {
+    "alloctres",
+    "allocgres",
+    "reqtres",
+    "reqgres",
+    "alloccpus",
+    "ncpus",
+    "jobidraw",
+    "elapsedraw",
+    "exitcode",
+}
+_STATE = re.compile(r"\|(COMPLETED|FAILED|CANCELLED|TIMEOUT|RUNNING|PENDING)\b")
+_RULER = re.compile(r"-+( +-+)+ *")
+_GPUS = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^,=]+?)?[=:](\d{1,9})(?=$|[,(])")
+_UNFINISHED = ("RUNNING", "PENDING", "SUSPENDED", "COMPLETING")
+_NEVER = ("None", "Unknown")
+
+
+def recognises(sheet: Sheet) -> bool:
+    names = {columns.parse_name(column)[0] for column in sheet.header}
+    return bool(names & {"jobid", "jobidraw"} and names & _TELLTALES and not names & {"gpus", "gpusperpod"})
+
+
+def refuse_unreadable(sheet: Sheet, hints: Hints) -> None:
+    """Say what to export where sacct was run without a header, or for the eye."""
+    head = [line for line in sheet.lines[:20] if line.strip()]
+    if any(map(_RULER.fullmatch, head)) and any("JobID" in line for line in head):
+        raise UserError(f"{sheet.path}: is sacct's layout for the screen, which cuts values short; {EXPORT}")
+    if any(map(_STATE.search, head)) and sum(columns.is_known(column, hints) for column in sheet.header) < 2:
+        raise UserError(f"{sheet.path}:1: looks like sacct output without a header, and Submit is needed too; {EXPORT}")
+
+
+def read(sheet: Sheet, hints: Hints) -> Records:
+    places = columns.match(sheet, hints, _NAMES, clear_only=False)
+    if field := columns.missing(places, hints):
+        column = {"submit": "Submit", "duration": "Elapsed", "gpus": "AllocTRES"}[field]
+        raise UserError(f"{sheet.where}: has no {column} column; {EXPORT}")
+    records = columns.collect(sheet, places)
+    if records.columns.get("time_limit", "").lower() == "timelimitraw":
+        records.units["time_limit"] = "m"
+    for line, row in list(records.rows.items()):
+        try:
+            _check(row)
+            _translate(row, whole_nodes=hints.size_unit == "nodes")
+        except Unusable as why:
+            records.skip(line, why)
+            del records.rows[line]
+    return records
+
+
+def _check(row: Row) -> None:
+    state = row.get("state", "")
+    if "." in row.get("job", ""):
+        raise Unusable("a step of a job, not a job; sacct --allocations lists the jobs", row["job"])
+    if state.startswith(_UNFINISHED) or (not state and row.get("end") in _NEVER):
+        raise Unusable("not finished, so its duration is unknown", state)
+    if row.get("start") in _NEVER or (state.startswith("CANCELLED") and not row.get("duration", "1").strip("0:")):
+        raise Unusable("cancelled before it started")
+
+
+def _translate(row: Row, whole_nodes: bool) -> None:
+    for field in ("duration", "time_limit"):
+        if row.get(field, "").count(":") == 1:
+            row[field] = f"00:{row[field]}"  # Slurm's short form is minutes and seconds.
+    if thousands := re.fullmatch(r"(\d{1,4}(\.\d+)?)K", row.get("pods", "")):
+        row["pods"] = str(round(float(thousands[1]) * 1024))
+    resources = row.pop("gpus", "")
+    if whole_nodes:
+        return
+    # A job's GPUs are listed by type, in total, or both.
+    counts = [(bool(typed), int(count)) for typed, count in _GPUS.findall(resources)]
+    gpus = sum(count for typed, count in counts if not typed) or sum(count for _, count in counts)
+    if not (gpus or resources.isdecimal()):
+        raise Unusable("no GPUs; --size-unit nodes gives each job whole nodes instead")
+    row["gpus"] = str(gpus or resources)
