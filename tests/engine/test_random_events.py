@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from tests.engine.world import BY_USAGE, CLASSIC, FAIR, GPU, HOST, World, manifest, node, pods, quota
-from vez.engine.spec import Admit
+from tests.engine.world import BY_USAGE, CLASSIC, FAIR, GPU, HOST, World, manifest, model, node, pods, quota
+from vez.engine.spec import Admit, Timing
 
 LEVELS = ("block", "rack", HOST)
 
@@ -27,6 +27,9 @@ class RandomWorld(World):
         for name, parent in (("org", ""), ("east", "org"), ("west", dice.choice(["org", ""]))):
             self.quotas[name], self.parents[name] = self.random_quotas(bool(parent), (0, 0, 4)), parent
             self.apply(manifest("Cohort", name, parentName=parent, resourceGroups=quota(**self.quotas[name])))
+        self.timed = seed % 2
+        if self.timed:
+            self.change_policy()
         for name in "abcd":
             self.change_queue(name)
             self.apply(
@@ -66,6 +69,22 @@ class RandomWorld(World):
             stopPolicy=pick(["None"] * 10 + ["Hold", "HoldAndDrain"]),
         )
 
+    def change_policy(self):
+        dice = self.dice
+        spec = {name: {"enabled": dice.random() < 0.85} for name in ("order", "holds", "backfill", "preemption")}
+        spec["holds"] |= {
+            "after": dice.choice(["20s", "168h"]),
+            "max": dice.randint(1, 3),
+            "maxIdle": dice.choice(["30s", "48h"]),
+        }
+        spec["preemption"] |= {"minRunTime": dice.choice(["0s", "20s"]), "maxEvictions": dice.choice([1, 50])}
+        policy = manifest("Policy", "p", clusterQueues=dice.choice([[], [], ["a", "b"]]), **spec)
+        if dice.random() < 0.15:
+            self.engine.delete(model(policy))
+            self.settle()
+        else:
+            self.apply(policy)
+
     def change_node(self, name):
         pick = self.dice.choice
         ready, cordoned = self.dice.random() < 0.9, self.dice.random() < 0.1
@@ -91,7 +110,10 @@ class RandomWorld(World):
         roll, known = dice.random(), sorted(self.specs)
         queue = dice.choice("abcd") + dice.choice(["", "2"])
         if roll < 0.45 or not known:
-            self.submit(f"j{index}", queue, *self.random_pod_sets(), priority=dice.randrange(4))
+            timing = Timing(
+                dice.choice([None, 5, 30, 300]), checkpoint=dice.choice([None, 10]), endless=dice.random() < 0.1
+            )
+            self.submit(f"j{index}", queue, *self.random_pod_sets(), priority=dice.randrange(4), timing=timing)
         elif roll < 0.65:
             self.finish(dice.choice(sorted(self.running) or known))
         elif roll < 0.68:
@@ -99,6 +121,8 @@ class RandomWorld(World):
         elif roll < 0.76:
             change = dice.choice([{"active": dice.random() < 0.6}, {"priority": dice.randrange(4)}, {"queue": queue}])
             self.edit(dice.choice(known), **change)
+        elif roll < 0.78 and self.timed:
+            self.change_policy()
         elif roll < 0.80:
             self.change_queue(queue[0])
         elif roll < 0.86 and self.placed:
@@ -109,7 +133,7 @@ class RandomWorld(World):
         elif self.leaving:
             self.stop(dice.choice(sorted(self.leaving)))
         else:
-            self.wait(dice.choice([5, 50_000]))
+            self.wait(dice.choice([5, 200 if self.timed else 50_000]))
 
     def disturb(self, name):
         if self.dice.random() < 0.4:

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from vez.api import config, core, quantity, queues
+from vez.api import config, core, policy, quantity, queues
 from vez.api.model import from_dict
 from vez.engine import Engine
 from vez.engine.spec import Admit, NodeConstraints, PodSet, Slice, TopologyRequest, WorkloadSpec
@@ -15,7 +15,12 @@ BY_USAGE = {"admissionFairSharing": {"usageHalfLifeTime": 168 * 3600, "usageSamp
 
 
 def model(manifest):
-    return from_dict(manifest, getattr(queues, manifest["kind"], None) or getattr(core, manifest["kind"]))
+    return from_dict(
+        manifest,
+        getattr(queues, manifest["kind"], None)
+        or getattr(policy, manifest["kind"], None)
+        or getattr(core, manifest["kind"]),
+    )
 
 
 def manifest(kind, name, **spec):

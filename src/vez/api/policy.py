@@ -1,5 +1,7 @@
 """The Policy, which gives the ClusterQueues that it selects a sense of time."""
 
+# ruff: noqa: RUF012 (msgspec gives each instance its own empty list or dict)
+
 from typing import Annotated
 
 from msgspec import field
@@ -22,7 +24,7 @@ class Order(Model, kw_only=True):
     usage_half_life: Span = "168h"
     usage_weight: Factor = 0.02
     """Points for each GPU-hour that its team has used."""
-    ageing: Factor = 10.0
+    ageing: Factor = 1.0
     """Points off for each hour of waiting."""
 
 
@@ -32,8 +34,9 @@ class Holds(Model, kw_only=True):
     enabled: bool = True
     min_priority: Int32 | None = None
     """Which priorities are high. If unset, any above the lowest that runs or waits."""
-    after: Span = "48h"
-    max: Annotated[int, Schema(minimum=1, maximum=16)] = 3
+    after: Span = "168h"
+    max: Annotated[int, Schema(minimum=1, maximum=16)] = 1
+    """At a time, in each ClusterQueue."""
     max_idle: Span = "48h"
     """A hold may leave idle the GPU-hours that its job would use in this time. It then lapses for as long."""
 
@@ -49,7 +52,7 @@ class CheapPreemption(Model, kw_only=True):
 
     enabled: bool = True
     min_run_time: Span = "1m"
-    max_evictions: Count = 5
+    max_evictions: Count = 50
     restart_time: Span = "2m"
     """What a victim loses on top of its work since the last checkpoint."""
     cost_of_waiting: Factor = 0.5

@@ -9,8 +9,8 @@ from vez.api import quantity
 from vez.api import queues as api
 from vez.api.meta import is_true
 from vez.api.policy import Policy
-from vez.engine.policy.rules import Rules
 from vez.engine.nodes import Fleet
+from vez.engine.policy.rules import Rules
 from vez.engine.queues import ClusterQueue, Flavor, LocalQueue, Problem
 from vez.engine.quota import Quota, QuotaNode, read_quotas
 from vez.engine.spec import FlavorResource
@@ -35,7 +35,7 @@ class Catalog:
         self._flavor_specs: dict[str, api.ResourceFlavorSpec] = {}
         self._topologies: dict[str, tuple[str, ...]] = {}
         self._namespaces: dict[str, dict[str, str]] = {}
-        self._policies: dict[str, Rules] = {}
+        self.policies: dict[str, Rules] = {}
         self._checks: dict[str, bool] = {}
         self._edited: set[str] = set()
         """The ClusterQueues whose own object changed."""
@@ -96,8 +96,8 @@ class Catalog:
         self._store(self._checks, name, is_true(source.status.conditions, "Active") if source else None)
 
     def set_policy(self, name: str, source: Policy | None) -> None:
-        if not (source and name in self._policies and self._policies[name].spec == source.spec):
-            self._store(self._policies, name, Rules(source) if source else None)
+        if not (source and name in self.policies and self.policies[name].spec == source.spec):
+            self._store(self.policies, name, Rules(source) if source else None)
 
     def _store(self, table: dict[str, _T], name: str, value: _T | None) -> bool:
         if table.get(name) == value:
@@ -118,7 +118,11 @@ class Catalog:
         for queue in self.queues.values():
             self._link_queue(queue)
 
-        edited = [q for q, old in before.items() if q.name in self._edited or old != (q.problem, q.groups, q.root.name, q.rules)]
+        edited = [
+            q
+            for q, old in before.items()
+            if q.name in self._edited or old != (q.problem, q.groups, q.root.name, q.rules)
+        ]
         roots = {queue.root for queue in edited}
         roots |= {self.cohorts[name].root for name in self._edited_cohorts if name in self.cohorts}
         left = {before[queue][2] for queue in edited} | self._edited_cohorts
@@ -177,7 +181,7 @@ class Catalog:
             for flavor in flavors:
                 flavor.queues.append(queue)
         queue.flavors = {flavor.name for flavors in queue.groups.values() for flavor in flavors}
-        policies = [self._policies[name] for name in sorted(self._policies)]
+        policies = [self.policies[name] for name in sorted(self.policies)]
         named = (rules for rules in policies if queue.name in rules.spec.cluster_queues)
         queue.rules = next(named, None) or next((rules for rules in policies if not rules.spec.cluster_queues), None)
         queue.topology_only = all(flavor.levels for flavors in queue.groups.values() for flavor in flavors)

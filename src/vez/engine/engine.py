@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from vez.api.policy import Policy
-from vez.engine.policy.books import Books
-from vez.engine.policy.planner import Planner
+
 from vez.api import core, quantity, times
 from vez.api import queues as api
 from vez.api.config import Configuration
+from vez.api.policy import Policy
 from vez.engine import explain, invariants, reasons, status
 from vez.engine.agenda import Agenda
 from vez.engine.catalog import Catalog
@@ -16,12 +15,13 @@ from vez.engine.demand import constraints_on
 from vez.engine.ledger import Ledger
 from vez.engine.nodes import Fleet, Node, Pod, footprint
 from vez.engine.nomination import Nominator
+from vez.engine.policy.books import Books
+from vez.engine.policy.planner import Planner
 from vez.engine.queues import LocalQueue
 from vez.engine.roster import Roster
 from vez.engine.scheduler import Scheduler
-from vez.engine.spec import Admission, Amounts, Decision, QueueStatus, WorkloadSpec
+from vez.engine.spec import Admission, Amounts, Decision, Memory, QueueStatus, WorkloadSpec
 from vez.engine.usage import Decay, History
-from vez.engine.waiting import Shape
 from vez.engine.workload import State, Workload, lifted
 
 ClusterObject = (
@@ -48,13 +48,14 @@ class Engine:
         leaving: dict[Workload, None] = {}
         self._agenda = Agenda(self._catalog, leaving)
         self._nominator = Nominator(strategies, tuple(config.resources.exclude_resource_prefixes))
-        self._planner = Planner(self._fleet, self._agenda, self._nominator)
+        self._planner = Planner(self._fleet.view, self._agenda, self._nominator)
         self._books = Books(self._agenda, self._planner)
         self._ledger = Ledger(self._fleet, self._catalog, decay, self._books, leaving)
         self._scheduler = Scheduler(self._ledger, self._agenda, self._nominator, self._planner, self._books)
         self._roster = Roster(self._catalog, self._ledger, self._agenda, self._scheduler, self._books)
         self._agenda.now = now
         self._next_sample = now + decay.interval if decay else math.inf
+        self._held: set[Workload] = set()
         self._former_preemptors: dict[str, None] = {}
 
     # Time
@@ -264,7 +265,12 @@ class Engine:
     def busy(self) -> bool:
         scheduler = self._scheduler
         return bool(
-            self._agenda.busy or self._planner.next_timer <= self._agenda.now or scheduler.due or scheduler.decisions or self._catalog.stale or self._former_preemptors
+            self._agenda.busy
+            or self._planner.next_timer <= self._agenda.now
+            or scheduler.due
+            or scheduler.decisions
+            or self._catalog.stale
+            or self._former_preemptors
         )
 
     def decide(self) -> list[Decision]:
@@ -287,23 +293,26 @@ class Engine:
             return None
         if workload.victims is not None:
             return reasons.AwaitingVictims(len(workload.victims))
-        return self._why(workload.shape) if workload.lane else self._roster.obstacle(workload)
+        return self._why(workload) if workload.lane else self._roster.obstacle(workload)
 
-    def _why(self, shape: Shape) -> reasons.Reason | None:
-        queue = shape.first().local.queue
+    def _why(self, workload: Workload) -> reasons.Reason | None:
+        queue = workload.local.queue
         assert queue
         if self._agenda.unsettled(queue):
             return None
-        return explain.why_blocked(self._nominator, queue, shape)
+        return explain.why_blocked(self._nominator, self._planner, queue, workload)
 
     def take_reason_changes(self) -> list[str]:
         """The waiting workloads that have a first reason, or another kind of reason, since the last call."""
         self._link()
         untold, self._roster.untold = self._roster.untold | self._scheduler.claimants, {}
+        held = self._planner.holds
+        untold |= dict.fromkeys(self._held ^ held.keys())
+        self._held = set(held)
         retried, self._agenda.retried = self._agenda.retried, {}
         shapes = dict.fromkeys(shape for queue in retried for shape in queue.line.shapes.values())
         for shape in shapes | dict.fromkeys(each.shape for each in untold if each.lane):
-            reason = self._why(shape)
+            reason = self._why(next((each for each in shape.workloads() if each not in held), None) or shape.first())
             if reason is None:
                 waiting = dict.fromkeys(shape.workloads())
                 self._roster.untold |= {each: None for each in untold if each in waiting} or {shape.first(): None}
@@ -311,7 +320,16 @@ class Engine:
             elif reason.kind != shape.reported:
                 shape.reported = reason.kind
                 untold |= dict.fromkeys(shape.workloads())
-        return [workload.key for workload in untold if not workload.holds_quota]
+        return [
+            workload.key for workload in untold if not workload.holds_quota and workload.key in self._roster.workloads
+        ]
+
+    def memory(self) -> Memory:
+        return self._books.memory()
+
+    def recall(self, memory: Memory) -> None:
+        """Take up what an earlier engine had learnt. Call it after the Policies are applied, and before workloads."""
+        self._books.recall(memory, self._catalog.policies)
 
     def blocking_pods(self, key: str) -> list[str]:
         """The terminating pods that must be gone before this workload's pods can all be bound."""
@@ -363,8 +381,9 @@ class Engine:
         """Recompute every derived figure from scratch. Raises AssertionError if one differs."""
         self._link()
         invariants.check(self._fleet, self._catalog, self._ledger, self._scheduler, self._roster)
+        invariants.check_plans(self._fleet, self._books, self._planner, self._roster)
         if not self.busy and not self._agenda.gathering:
-            invariants.check_settled(self._catalog, self._nominator)
+            invariants.check_settled(self._catalog, self._nominator, self._planner)
 
 
 def _decay(config: Configuration) -> Decay | None:

@@ -5,19 +5,33 @@ from __future__ import annotations
 from vez.engine import reasons
 from vez.engine.demand import Demand, Gang, Option
 from vez.engine.nomination import Nominator
+from vez.engine.policy.planner import Planner
 from vez.engine.queues import ClusterQueue
 from vez.engine.reasons import Reason
 from vez.engine.spec import Usage
-from vez.engine.waiting import Shape
+from vez.engine.workload import Workload
 
 _HOPE = {"NoRoom": 0, "QuotaInUse": 1, "NoRoomEver": 2, "ExceedsQuota": 3}
 
 
-def why_blocked(nominator: Nominator, queue: ClusterQueue, shape: Shape) -> Reason:
+def why_blocked(nominator: Nominator, planner: Planner, queue: ClusterQueue, workload: Workload) -> Reason:
+    cause = _without_policy(nominator, queue, workload)
+    if hold := planner.holds.get(workload):
+        return reasons.Held(len(hold.plan.nodes), hold.plan.start, workload.shape.sparing)
+    if workload.shape.sparing:
+        return reasons.WaitingIsCheaper(cause)
+    if isinstance(cause, reasons.KeptForAnotherQueue) and (holds := planner.in_the_way(workload)):
+        window = min((hold.promised for hold in holds if hold.rules.spec.backfill.enabled), default=None)
+        return reasons.HeldForAnother(window)
+    return cause
+
+
+def _without_policy(nominator: Nominator, queue: ClusterQueue, workload: Workload) -> Reason:
+    shape = workload.shape
     demand = nominator.least_demand(queue, shape)
     if reason := demand.refusal or _unmet_need(demand):
         return reason
-    nomination = nominator.nominate(shape.first(), queue, evict=False)
+    nomination = nominator.nominate(workload, queue, evict=False)
     if not nomination.booking:
         # Each pod set fits alone, but not beside the others.
         gangs = nomination.assignment.gangs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
@@ -10,6 +11,8 @@ from vez.engine.catalog import Catalog
 from vez.engine.ledger import Ledger
 from vez.engine.nodes import Fleet, Vector, add
 from vez.engine.nomination import Nominator
+from vez.engine.policy.books import Books
+from vez.engine.policy.planner import Planner
 from vez.engine.queues import ClusterQueue, queues_under
 from vez.engine.roster import Roster
 from vez.engine.scheduler import Scheduler
@@ -45,7 +48,7 @@ def check(fleet: Fleet, catalog: Catalog, ledger: Ledger, scheduler: Scheduler, 
         _check_line(queue, [each for each in workloads if each.state is State.WAITING and each.local.queue is queue])
 
 
-def check_settled(catalog: Catalog, nominator: Nominator) -> None:
+def check_settled(catalog: Catalog, nominator: Nominator, planner: Planner) -> None:
     """Nothing waits that could start, unless it is behind a StrictFIFO head or a blocked head reserved its quota."""
     for queue in catalog.queues.values():
         head = queue.line.head()
@@ -58,8 +61,23 @@ def check_settled(catalog: Catalog, nominator: Nominator) -> None:
             by_luck = len(shape.pod_sets) > 1 and any(len(flavors) > 1 for flavors in queue.groups.values())
             if not (by_luck or (reserved if shape in queue.line.awake else shape.gave_way)):
                 shape.demands = {}
-                fits = nominator.nominate(shape.first(), queue, evict=False).booking is not None
-                _same(f"{shape.first().key} waits though it fits", fits, False)
+                for workload in shape.workloads() if planner.holds and not queue.strict else [shape.first()]:
+                    with planner.view_of(workload):
+                        fits = nominator.nominate(workload, queue, evict=False).booking is not None
+                    _same(f"{workload.key} waits though it fits", fits, False)
+
+
+def check_plans(fleet: Fleet, books: Books, planner: Planner, roster: Roster) -> None:
+    running = [each for each in roster.workloads.values() if each.holds_quota]
+    endings = sorted((each.ends, each.admitted[1], each) for each in running if each.ends < math.inf)
+    _same("endings", planner.endings.soonest_first, endings)
+    for (_, name), team in books.teams.items():
+        _same(f"GPUs of team {name}", team.running, sum(each.size for each in running if each.team is team))
+    ceilings = {(node, bit) for node in fleet.nodes.values() for bit in node.ceilings}
+    _same("ceilings", ceilings, {(node, hold.bit) for hold in planner.holds.values() for node in hold.plan.nodes})
+    for workload, hold in planner.holds.items():
+        _same(f"the holder {workload.key} waits", (workload.state, hold.rules), (State.WAITING, hold.plan.queue.rules))
+        _same(f"the hold of {workload.key} is within its bound", hold.idle < hold.idle_allowed, True)
 
 
 def _check_quota(catalog: Catalog, booked: list[Workload]) -> None:

@@ -14,7 +14,9 @@ from vez.engine.workload import Booking, Seat, State, Workload
 
 
 class Ledger:
-    def __init__(self, fleet: Fleet, catalog: Catalog, decay: Decay | None, books: Books, leaving: dict[Workload, None]) -> None:
+    def __init__(
+        self, fleet: Fleet, catalog: Catalog, decay: Decay | None, books: Books, leaving: dict[Workload, None]
+    ) -> None:
         self.leaving = leaving
         self._books = books
         self.charged: dict[LocalQueue, None] = {}

@@ -47,7 +47,20 @@ class Pod(NamedTuple):
 class Node:
     """It outlives its Kubernetes object, and may precede it, for as long as anything is booked or runs on it."""
 
-    __slots__ = ("allocatable", "booked", "capacity", "ceilings", "free", "labels", "name", "openings", "pods", "taints", "trees", "usable")
+    __slots__ = (
+        "allocatable",
+        "booked",
+        "capacity",
+        "ceilings",
+        "free",
+        "labels",
+        "name",
+        "openings",
+        "pods",
+        "taints",
+        "trees",
+        "usable",
+    )
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -184,5 +197,5 @@ class Fleet:
         return pod
 
     def discard_if_gone(self, node: Node) -> None:
-        if not (node.labels or node.allocatable or node.booked or node.pods):
+        if not (node.labels or node.allocatable or node.booked or node.pods or node.ceilings):
             self.nodes.pop(node.name, None)

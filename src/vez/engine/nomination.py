@@ -124,7 +124,9 @@ class Nominator:
 
         assignment.contest_nodes()
         queue = assignment.demand.queue
-        search = VictimSearch(workload, queue, assignment.quota, assignment.contested, self.era, self.thrift, assignment.placeable)
+        search = VictimSearch(
+            workload, queue, assignment.quota, assignment.contested, self.era, self.thrift, assignment.placeable
+        )
         victims = self._victims(search)
         with lifted(victims):
             return Nomination(workload, assignment, assignment.place() if victims else None, victims)

@@ -14,8 +14,8 @@ from vez.engine.usage import History
 from vez.engine.waiting import Account, Line
 
 if TYPE_CHECKING:
-    from vez.engine.workload import Booking, Workload
     from vez.engine.policy.rules import Rules
+    from vez.engine.workload import Booking, Workload
 
 
 class Problem(NamedTuple):

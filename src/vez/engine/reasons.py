@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from vez.api import quantity
+from vez.api import quantity, times
 from vez.engine.spec import is_gpu
 
 
@@ -179,3 +179,32 @@ class AwaitingVictims(Reason, frozen=True):
 
     def __str__(self) -> str:
         return f"Room is kept for it, once {_count(self.victims, 'evicted workload')} stopped"
+
+
+class Held(Reason, frozen=True):
+    nodes: int
+    start: float
+    sparing: bool
+    """It could evict, and waits because that is cheaper."""
+
+    def __str__(self) -> str:
+        what = f"Quota and {_count(self.nodes, 'node')} are" if self.nodes else "Quota is"
+        sentence = f"{what} held for it; the jobs that it waits for should end by {times.format_time(self.start)}"
+        return f"{sentence}, and evicting them would lose more than waiting" if self.sparing else sentence
+
+
+class HeldForAnother(Reason, frozen=True):
+    backfill_until: float | None
+
+    def __str__(self) -> str:
+        sentence = "It would fit, but the free room is held for a job of higher priority or one that has waited long"
+        if self.backfill_until is None:
+            return sentence
+        return f"{sentence}; only jobs that are expected to end by {times.format_time(self.backfill_until)} may use it"
+
+
+class WaitingIsCheaper(Reason, frozen=True):
+    cause: Reason
+
+    def __str__(self) -> str:
+        return f"{self.cause}. It could evict, but its victims have only just started or would lose more than it gains"

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from vez.engine.policy.tune import T
-from vez.engine.policy.books import Books
-from vez.engine.policy.planner import Planner
-from vez.engine.policy.thrift import Thrift
+
 from vez.engine import turns
 from vez.engine.agenda import Agenda
 from vez.engine.ledger import Ledger
 from vez.engine.nomination import Nomination, Nominator
+from vez.engine.policy.books import Books
+from vez.engine.policy.planner import Planner
+from vez.engine.policy.thrift import Thrift
 from vez.engine.queues import ClusterQueue
 from vez.engine.spec import Admit, Decision, Evict, EvictionReason, Preemption
 from vez.engine.waiting import Shape
@@ -85,12 +85,10 @@ class Scheduler:
         thrift = self._nominator.thrift = Thrift(rules, now) if rules and rules.spec.preemption.enabled else None
         with self._planner.view_of(workload):
             nomination = self._nominate_around_leaving(workload, queue, claimant)
-            if thrift and nomination.victims:
-                hold = self._planner.holds.get(workload)
-                worth_it_at = thrift.worth_it_at(workload, nomination.victims, hold.plan.start if hold else math.inf)
-                if worth_it_at > now:
-                    thrift.retry = min(thrift.retry, worth_it_at, now + max(1.0, T("poll", 0.25) * (now - workload.queued), 60))
-                    nomination = self._nominator.nominate(workload, queue, evict=False)
+            promised = self._planner.holds[workload].promised if workload in self._planner.holds else math.inf
+            if thrift and nomination.victims and not thrift.approves(workload, nomination.victims, promised):
+                nomination = self._nominator.nominate(workload, queue, evict=False)
+        workload.shape.sparing = bool(thrift and thrift.retry < math.inf)
         if thrift and not nomination.booking:
             self._agenda.remind(queue, max(thrift.retry, now + 1))
         return nomination
@@ -112,8 +110,7 @@ class Scheduler:
         return [
             workload
             for workload in self._ledger.leaving
-            if workload.booking.queue.root is queue.root
-            or queue.shares_nodes(workload.booking)
+            if workload.booking.queue.root is queue.root or queue.shares_nodes(workload.booking)
         ]
 
     def _try(self, nomination: Nomination, contended: bool, reserved: bool) -> None:

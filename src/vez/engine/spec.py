@@ -161,3 +161,30 @@ class QueueStatus(Struct, frozen=True):
     consumed: dict[str, float] | None = None
     """A LocalQueue's decayed past usage under Admission Fair Sharing, in plain units (cores, not thousandths)."""
     consumed_at: float = 0
+
+
+class HoldRecord(Struct, frozen=True):
+    key: str
+    since: float
+    promised: float
+    """When backfill must have ended."""
+    idle_gpu_seconds: float
+    start: float
+    """When its job is now expected to start."""
+    nodes: list[str]
+
+
+class TeamRecord(Struct, frozen=True):
+    policy: str
+    name: str
+    gpu_hours: float
+
+
+class Memory(Struct, frozen=True):
+    """What the Policies have learnt, which the cluster's other objects do not tell. Losing it costs only accuracy."""
+
+    at: float
+    durations: dict[str, list[float]]
+    """The latest durations of each sort of job, the least recently used sort first."""
+    teams: list[TeamRecord]
+    holds: list[HoldRecord]

@@ -94,9 +94,23 @@ class Tree:
 class Room:
     """How many pods of one sort fit in each domain. Keeping it current costs what changed, whatever the fleet."""
 
-    __slots__ = ("_by_count", "_sizes", "_sums", "amounts", "constraints", "counts", "empty", "honoured", "layers", "stale", "tree")
+    __slots__ = (
+        "_by_count",
+        "_sizes",
+        "_sums",
+        "amounts",
+        "constraints",
+        "counts",
+        "empty",
+        "honoured",
+        "layers",
+        "stale",
+        "tree",
+    )
 
-    def __init__(self, tree: Tree, amounts: Amounts, constraints: NodeConstraints, layers: Layers, empty: bool, honoured: int) -> None:
+    def __init__(
+        self, tree: Tree, amounts: Amounts, constraints: NodeConstraints, layers: Layers, empty: bool, honoured: int
+    ) -> None:
         self.honoured = honoured
         self.tree, self.amounts, self.constraints, self.layers, self.empty = tree, amounts, constraints, layers, empty
         self.stale: set[int] = set()

@@ -82,7 +82,7 @@ class Scan:
 
 
 class Shape:
-    __slots__ = ("demands", "gave_way", "heap", "lanes", "line", "pod_sets", "priority", "reported", "scan")
+    __slots__ = ("demands", "gave_way", "heap", "lanes", "line", "pod_sets", "priority", "reported", "scan", "sparing")
 
     def __init__(self, line: Line, pod_sets: tuple[PodSet, ...], priority: int) -> None:
         self.line = line
@@ -92,6 +92,8 @@ class Shape:
         self.heap: list[tuple[Rank, int, Lane]] = []
         self.demands: dict[tuple[int, ...] | None, Demand] = {}
         """What it asks of its queue, by pod counts."""
+        self.sparing = False
+        """Its last try could have evicted, and the Policy preferred to wait."""
         self.scan = Scan()
         self.gave_way = False
         """It was parked for a blocked head's reservation, and may well fit."""

@@ -14,10 +14,10 @@ from vez.engine.policy.durations import UNKNOWN, Estimate
 from vez.engine.spec import Amounts, Usage, WorkloadSpec
 
 if TYPE_CHECKING:
-    from vez.engine.queues import ClusterQueue, LocalQueue
-    from vez.engine.waiting import Account, Lane, Rank, Shape
     from vez.engine.policy.rules import Rules
     from vez.engine.policy.teams import Team
+    from vez.engine.queues import ClusterQueue, LocalQueue
+    from vez.engine.waiting import Account, Lane, Rank, Shape
 
 
 class State(Enum):

@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
+from heapq import nlargest
+
 from vez.engine.agenda import Agenda
-from vez.engine.policy.durations import UNKNOWN, Predictor
+from vez.engine.policy.durations import UNKNOWN, Estimate, Predictor, likeness
 from vez.engine.policy.planner import Planner
 from vez.engine.policy.rules import Rules
 from vez.engine.policy.teams import Team, points
 from vez.engine.queues import ClusterQueue
+from vez.engine.spec import Memory, TeamRecord
 from vez.engine.workload import Workload
 
 _ACCRUAL_SECONDS = 300.0
 _FORGOTTEN_GPU_HOURS = 1e-6
+_MAX_TEAMS = 2000
+"""The heaviest users are remembered over a restart, up to this number."""
+_SECONDS_PER_REFILING = 0.01
+"""How long an estimate stands for each job that shares it, so that a long line is not sorted anew at every finish."""
+
+
+@dataclass(slots=True)
+class _Likes:
+    """Waiting jobs that are expected to run as long. They share one estimate, so none overtakes an older one."""
+
+    estimate: Estimate
+    waiting: dict[Workload, None] = field(default_factory=dict)
+    settled_until: float = 0.0
 
 
 class Books:
@@ -19,33 +36,38 @@ class Books:
         self.predictor = Predictor()
         self.teams: dict[tuple[str, str], Team] = {}
         """By Policy and name."""
+        self._likes: dict[str, _Likes] = {}
         self._agenda = agenda
         self._planner = planner
         self._accrue_at = 0.0
 
     def enqueue(self, workload: Workload, queue: ClusterQueue) -> None:
         self._appraise(workload, queue)
-        rules = workload.rules
-        if rules and workload.team and _reorders(queue):
-            workload.account, workload.place = workload.team, (points(workload, rules), workload.arrival)
-        else:
-            workload.account, workload.place = workload.local, (workload.spec.created, workload.arrival)
-        queue.line.add(workload)
+        likes = self._likes.setdefault(likeness(workload.spec, _user(workload)), _Likes(self._estimate(workload)))
+        likes.waiting[workload] = None
+        self._line_up(workload, queue, likes.estimate)
         if self._planner.holds:
             # It may be short enough to backfill where the others of its shape were not.
             queue.line.unpark(workload.shape)
-        self._planner.queued(workload)
+        self._planner.queued(workload, queue)
 
     def in_place(self, workload: Workload, queue: ClusterQueue) -> bool:
         """Whether a waiting workload is still filed as its queue would file it now."""
         return workload.rules is queue.rules and (workload.account is workload.team) == _reorders(queue)
 
     def dequeue(self, workload: Workload) -> None:
-        workload.shape.line.remove(workload)
-        self._planner.dequeued(workload)
+        queue = workload.local.queue
+        assert queue
+        queue.line.remove(workload)
+        key = likeness(workload.spec, _user(workload))
+        del self._likes[key].waiting[workload]
+        if not self._likes[key].waiting:
+            del self._likes[key]
+        self._planner.dequeued(workload, queue)
 
     def start(self, workload: Workload) -> None:
         self._appraise(workload, workload.booking.queue)
+        workload.estimate = self._estimate(workload).less(workload.done)
         if workload.team:
             workload.team.count(workload, 1, self._agenda.now)
         self._planner.started(workload)
@@ -59,6 +81,15 @@ class Books:
         """It has run to its end."""
         seconds = workload.done + self._agenda.now - workload.admitted[0]
         self.predictor.learn(workload.spec, _user(workload), seconds)
+        likes = self._likes.get(likeness(workload.spec, _user(workload)))
+        if likes and self._agenda.now >= likes.settled_until:
+            likes.settled_until = self._agenda.now + _SECONDS_PER_REFILING * len(likes.waiting)
+            likes.estimate = self._estimate(workload)
+            for other in likes.waiting:
+                if other.rules and other.local.queue:
+                    other.shape.line.remove(other)
+                    self._line_up(other, other.local.queue, likes.estimate)
+                    self._planner.holders.moved(other, other.local.queue)
 
     def accrue(self) -> None:
         now = self._agenda.now
@@ -68,6 +99,26 @@ class Books:
                 team.accrue(now)
                 if not (team.lanes or team.running or team.used > _FORGOTTEN_GPU_HOURS):
                     del self.teams[key]
+
+    def memory(self) -> Memory:
+        now = self._agenda.now
+        for team in self.teams.values():
+            team.accrue(now)
+        heaviest = nlargest(_MAX_TEAMS, self.teams.items(), key=lambda item: item[1].used)
+        holds = [hold.record() for hold in self._planner.holds.values()]
+        teams = [TeamRecord(*key, team.used) for key, team in heaviest]
+        return Memory(now, dict(self.predictor.records), teams, holds)
+
+    def recall(self, memory: Memory, policies: dict[str, Rules]) -> None:
+        self.predictor.records = {
+            key: values for key, values in memory.durations.items() if values
+        } | self.predictor.records
+        self._planner.recalled = {record.key: record for record in memory.holds}
+        for record in memory.teams:
+            if record.policy in policies:
+                team = self.team(policies[record.policy], record.name)
+                team.used, team.at = record.gpu_hours, min(memory.at, team.at)
+                team.accrue(self._agenda.now)
 
     def team(self, rules: Rules, name: str) -> Team:
         team = self.teams.get((rules.name, name))
@@ -79,8 +130,18 @@ class Books:
     def _appraise(self, workload: Workload, queue: ClusterQueue) -> None:
         rules = workload.rules = queue.rules
         workload.team = self.team(rules, rules.team(workload.spec)) if rules else None
-        default = rules.default_duration if rules else UNKNOWN.expected
-        workload.estimate = self.predictor.estimate(workload.spec, _user(workload), default).less(workload.done)
+
+    def _estimate(self, workload: Workload) -> Estimate:
+        default = workload.rules.default_duration if workload.rules else UNKNOWN.expected
+        return self.predictor.estimate(workload.spec, _user(workload), default)
+
+    def _line_up(self, workload: Workload, queue: ClusterQueue, estimate: Estimate) -> None:
+        workload.estimate = estimate.less(workload.done)
+        if workload.rules and workload.team and _reorders(queue):
+            workload.account, workload.place = workload.team, (points(workload, workload.rules), workload.arrival)
+        else:
+            workload.account, workload.place = workload.local, (workload.spec.created, workload.arrival)
+        queue.line.add(workload)
 
 
 def _reorders(queue: ClusterQueue) -> bool:

@@ -6,13 +6,14 @@ import math
 from typing import Literal, NamedTuple
 
 from vez.engine.spec import WorkloadSpec
-from vez.engine.policy.tune import T
 
 Source = Literal["enforced", "declared", "predicted", "unknown", "endless"]
 
 _RECENT = 5
 """How many finished jobs a prediction rests on."""
-_MAX_RECORDS = 5000
+_MARGIN = 2.0
+"""A predicted job is trusted to end within so many times the longest of its recent likes."""
+_MAX_RECORDS = 3000
 """The records that were least recently added to are dropped past this number."""
 
 
@@ -21,7 +22,7 @@ class Estimate(NamedTuple):
     expected: float
     """What plans count on."""
     likely: float
-    """What it is ordered by. Most jobs end well before the limit that they declare, and their likes show by how much."""
+    """What it is ordered by. Most jobs end well before what they declare, and their likes show by how much."""
     bound: float
     """What it is trusted to end within, when it asks for GPUs that are held for another."""
 
@@ -37,7 +38,7 @@ class Estimate(NamedTuple):
         """How much longer to expect of a job that should have ended by now."""
         if self.source in ("enforced", "declared"):
             return max(ran - self.expected, self.expected / 50, 1.0)
-        return max(ran * T("lindy", 1.0), 1.0)
+        return max(ran, 1.0)
 
 
 UNKNOWN = Estimate("unknown", 3600.0, 3600.0, math.inf)
@@ -52,7 +53,7 @@ class Predictor:
         timing = spec.timing
         if timing.endless:
             return Estimate("endless", math.inf, default, math.inf)
-        likes = self.records.get(_shape_key(spec, user))
+        likes = self.records.get(likeness(spec, user))
         limit = timing.enforced or math.inf
         if timing.declared and timing.declared < limit:
             # Whoever understates is believed that much less, until five honest jobs have made up for it.
@@ -62,13 +63,13 @@ class Predictor:
         if timing.enforced:
             return Estimate("enforced", limit, _mean(likes) if likes else limit, limit)
         if likes:
-            return Estimate("predicted", _mean(likes), _mean(likes), T("trust", 2.0) * max(likes))
+            return Estimate("predicted", _mean(likes), _mean(likes), _MARGIN * max(likes))
         if others := self.records.get(_user_key(user)):
             return Estimate("predicted", _mean(others), _mean(others), math.inf)
         return Estimate("unknown", default, default, math.inf)
 
     def learn(self, spec: WorkloadSpec, user: str, seconds: float) -> None:
-        self._add(_shape_key(spec, user), seconds)
+        self._add(likeness(spec, user), seconds)
         self._add(_user_key(user), seconds)
         if spec.timing.declared:
             self._add(_honesty_key(user), max(1.0, seconds / spec.timing.declared))
@@ -79,9 +80,10 @@ class Predictor:
             del self.records[next(iter(self.records))]
 
 
-def _shape_key(spec: WorkloadSpec, user: str) -> str:
-    pods = sum(pod_set.count for pod_set in spec.pod_sets)
-    return f"{user} {pods} {spec.gpus} {spec.timing.declared or spec.timing.enforced or 0:.0f}"
+def likeness(spec: WorkloadSpec, user: str) -> str:
+    """Jobs for which this is the same are expected to run as long."""
+    pods, timing = sum(pod_set.count for pod_set in spec.pod_sets), spec.timing
+    return f"{user} {pods} {spec.gpus} {timing.declared or 0:g} {timing.enforced or 0:g} {timing.endless:d}"
 
 
 def _user_key(user: str) -> str:

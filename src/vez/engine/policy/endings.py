@@ -48,7 +48,7 @@ class Endings:
 
     def tenants(self, node: Node) -> list[Workload]:
         """The first to end comes first."""
-        return sorted(map(self._running.__getitem__, node.booked), key=lambda each: each.ends)
+        return sorted(filter(None, map(self._running.get, node.booked)), key=lambda each: each.ends)
 
     def openings(self, sort: Room) -> list[Opening]:
         """For pods of that sort, in no order. Each node keeps its own until something changes on it."""

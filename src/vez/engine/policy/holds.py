@@ -14,13 +14,15 @@ from dataclasses import dataclass
 from vez.engine.nodes import Node, View
 from vez.engine.policy.endings import Endings
 from vez.engine.policy.plans import Plan
-from vez.engine.spec import Usage, is_gpu
+from vez.engine.policy.rules import Rules
+from vez.engine.spec import HoldRecord, Usage, is_gpu
 from vez.engine.workload import Booking, Workload
 
 
 @dataclass(slots=True, eq=False)
 class Hold:
     workload: Workload
+    rules: Rules
     plan: Plan
     bit: int
     """Stands for it on its nodes."""
@@ -68,6 +70,19 @@ class Hold:
         plan = self.plan
         kept = {key: plan.queue.available(key) - max(0, spare) for key, spare in plan.spare_quota.items()}
         return {key: min(amount, plan.quota[key]) for key, amount in kept.items() if amount > 0}
+
+    @property
+    def idle_allowed(self) -> float:
+        return self.workload.size * self.rules.max_idle
+
+    def record(self) -> HoldRecord:
+        nodes = [node.name for node in self.plan.nodes]
+        return HoldRecord(self.workload.key, self.since, self.promised, self.idle, self.plan.start, nodes)
+
+    def review_at(self, now: float) -> float:
+        """When a job that it waits for falls overdue, or it could first have left more idle than it may."""
+        overdue = self.plan.start if self.plan.start > now else math.inf
+        return max(now + 1, min(overdue, now + (self.idle_allowed - self.idle) / self.workload.size))
 
     def count_idle(self, plan: Plan, now: float) -> None:
         """Room only builds up between two plans, so charging for the larger of the two errs on the safe side."""

@@ -27,26 +27,27 @@ class Plan:
     quota: Usage = field(default_factory=dict)
     spare_quota: Usage = field(default_factory=dict)
     """What its queue could still use once it has started."""
+    eager: bool = False
+    """It keeps all the room that is free already, in case the jobs that it waits for end early."""
     borrows: bool = False
     nodes: dict[Node, Vector] = field(default_factory=dict)
     """What it needs on each."""
     idle_gpus: int = 0
     """How many of the GPUs on those nodes are free already."""
-    effort: int = 0
-    """How many openings it took to find."""
 
 
 class Planning:
     """Plans for several jobs, each around those before it."""
 
     def __init__(self, endings: Endings, now: float) -> None:
+        self.steps = 0
         self._endings = endings
         self._now = now
         self._plans: list[Plan] = []
 
-    def plan(self, demand: Demand, duration: float) -> Plan | None:
+    def plan(self, demand: Demand, duration: float, eager: bool) -> Plan | None:
         """Each need takes the flavor that can meet it first."""
-        plan = Plan(demand.queue, self._now)
+        plan = Plan(demand.queue, self._now, eager=eager)
         for need in demand.needs:
             drafts = filter(None, (self._extend(plan, option) for option in need.options))
             if not (soonest := min(drafts, key=lambda draft: draft.start, default=None)):
@@ -58,25 +59,34 @@ class Planning:
 
     def _extend(self, so_far: Plan, option: Option) -> Plan | None:
         quota = so_far.quota | {key: so_far.quota.get(key, 0) + amount for key, amount in option.quota.items()}
-        plan = Plan(so_far.queue, so_far.start, quota=quota, nodes=dict(so_far.nodes), idle_gpus=so_far.idle_gpus, effort=so_far.effort)
+        plan = Plan(
+            so_far.queue,
+            so_far.start,
+            eager=so_far.eager,
+            quota=quota,
+            nodes=dict(so_far.nodes),
+            idle_gpus=so_far.idle_gpus,
+        )
         for gang in option.gangs:
-            if not self._seat(plan, gang.request, gang.pods) or (gang.leader and not self._seat(plan, gang.leader[1], 1)):
+            if not self._seat(plan, gang.request, gang.pods) or (
+                gang.leader and not self._seat(plan, gang.leader[1], 1)
+            ):
                 return None
         return plan if self._find_quota(plan) else None
 
     def _seat(self, plan: Plan, request: Request, pods: int) -> bool:
         tree = request.tree
         openings = self._endings.openings(tree.room(request.amounts, request.constraints, empty=True))
-        plan.effort += len(openings)
+        self.steps += len(openings)
         if self._plans or plan.nodes:
-            # A node that is planned for another counts as taken whole. The job's own other pods share only if they must.
+            # A node planned for another counts as taken whole. The job's own other pods share one only if they must.
             taken = {node: earlier.end for earlier in self._plans for node in earlier.nodes}
             taken |= dict.fromkeys(plan.nodes, _LAST_RESORT)
             until = {node.trees[tree]: end for node, end in taken.items() if tree in node.trees}
             openings = [(until[each[1]], each[1]) if until.get(each[1], 0) > each[0] else each for each in openings]
         openings.sort()
 
-        chosen = _first_to_gather(openings, request, pods)
+        chosen = _first_to_gather(openings, request, pods, plan.eager)
         if chosen is None:
             return False
         times = sorted(at for at, _ in chosen)
@@ -112,7 +122,7 @@ class Planning:
         fits = queue.fits(plan.quota)
         plan.spare_quota = {key: queue.available(key) - amount for key, amount in plan.quota.items()}
         plan.borrows = any(queue.would_borrow(key, amount) for key, amount in plan.quota.items())
-        plan.effort += len(changes)
+        self.steps += len(changes)
         for holder, quota, sign in changes:
             holder.charge(quota, -sign)
         return fits
@@ -121,14 +131,25 @@ class Planning:
 _LAST_RESORT = 1e300
 
 
-def _first_to_gather(openings: list[Opening], request: Request, pods: int) -> Sequence[Opening] | None:
-    """The earliest openings that are enough for the pods and lie as close together as they must."""
-    if not request.layers and not request.within:
-        return openings[:pods] if len(openings) >= pods else None
-    stream: Iterable[Opening] = openings
-    for depth, size in reversed(request.layers):
-        stream = chain.from_iterable(_bundles(stream, request.tree, depth, size))
-    return next(_bundles(stream, request.tree, request.within, pods), None)
+def _first_to_gather(openings: list[Opening], request: Request, pods: int, eager: bool) -> Sequence[Opening] | None:
+    """Openings for all the pods, as close together as they must be, as early as can be.
+
+    Where the last job to end frees more than is missing, room that is free before then need not be held at all.
+    """
+    tree = request.tree
+    if request.layers or request.within:
+        stream: Iterable[Opening] = openings
+        for depth, size in reversed(request.layers):
+            stream = chain.from_iterable(_bundles(stream, tree, depth, size))
+        earliest = next(_bundles(stream, tree, request.within, pods), None)
+        if earliest is None or request.layers:
+            return earliest
+        leaves = tree.leaves[request.within][tree.domain_of[request.within][earliest[0][1]]]
+        openings = [opening for opening in openings if opening[1] in leaves]
+    if len(openings) < pods:
+        return None
+    end = pods if eager else bisect_right(openings, (openings[pods - 1][0], math.inf))
+    return openings[end - pods : end]
 
 
 def _bundles(openings: Iterable[Opening], tree: Tree, depth: int, size: int) -> Iterator[Sequence[Opening]]:

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 
 from vez.engine.policy.rules import Rules
 from vez.engine.workload import Workload
-from vez.engine.policy.tune import T
+
+_FORESIGHT = 600.0
+"""The seconds of waiting that count in advance, so that an eviction which loses next to nothing is made at once."""
+_LOOK_AGAIN = 60.0
 
 
 @dataclass(slots=True)
@@ -18,7 +21,7 @@ class Thrift:
     rules: Rules
     now: float
     retry: float = math.inf
-    """When a candidate that is spared for its youth comes of age."""
+    """When an eviction that is not made now may be allowed, or worth it."""
 
     def spares(self, candidate: Workload) -> bool:
         if candidate.evictions >= self.rules.spec.preemption.max_evictions:
@@ -31,26 +34,28 @@ class Thrift:
     def rank(self, candidate: Workload) -> tuple[float, ...]:
         return not self._overran(candidate), candidate.priority, self._lost_seconds(candidate)
 
-    def worth_it_at(self, preemptor: Workload, victims: Collection[Workload], natural_start: float) -> float:
-        """From when on it is better to evict these than to wait.
+    def approves(self, preemptor: Workload, victims: Collection[Workload], promised: float) -> bool:
+        """Whether to evict these now, given when the preemptor's hold should start it anyway.
 
-        Nobody knows when the room would free by itself, so this is the skier's rule for renting or buying: evict once
-        the wait has cost as much as the eviction would. A little of the wait that is expected counts in advance.
+        Jobs end earlier and later than expected, so this is the skier's rule for renting or buying: evict once the wait
+        has cost as much as the eviction would. But never when what is left of a promised wait costs less than that.
         """
         cost = sum(each.size * self._lost_seconds(each) for each in victims if not self._overran(each))
         rate = self.rules.spec.preemption.cost_of_waiting * preemptor.size
-        if not cost:
-            return self.now
-        if not rate:
-            return math.inf
-        ahead = max(0.0, natural_start - self.now)
-        if T("sure", 0) and ahead * rate < cost * T("sure", 0):
-            return max(natural_start, self.now + 60)
-        return preemptor.queued + cost / rate - min(ahead, T("ahead", 600))
+        waited, ahead = self.now - preemptor.queued, promised - self.now
+        if ahead > 0 and ahead * rate < cost:
+            wait = ahead
+        elif (waited + _FORESIGHT) * rate < cost:
+            wait = cost / rate - waited - _FORESIGHT if rate else math.inf
+        else:
+            return True
+        # A checkpoint may make it cheap before then.
+        self.retry = min(self.retry, self.now + min(wait, max(waited / 4, _LOOK_AGAIN)))
+        return False
 
     def _lost_seconds(self, victim: Workload) -> float:
         ran = self.now - victim.admitted[0]
         return ran - victim.saved(ran, self.rules.restart_time) + self.rules.restart_time
 
     def _overran(self, candidate: Workload) -> bool:
-        return candidate.lent_until < self.now and T("overran", 1)
+        return candidate.lent_until < self.now

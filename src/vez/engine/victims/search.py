@@ -46,7 +46,9 @@ class VictimSearch:
                 allowed += workloads
             elif priority == preemptor.priority and policy == "LowerOrNewerEqualPriority":
                 allowed += (each for each in workloads if each.spec.created > preemptor.spec.created)
-        allowed = [each for each in allowed if not self.contested.isdisjoint(each.booking.quota) and not self._again(each)]
+        allowed = [
+            each for each in allowed if not self.contested.isdisjoint(each.booking.quota) and not self._again(each)
+        ]
         return [each for each in allowed if not self.thrift.spares(each)] if self.thrift else allowed
 
     def _again(self, candidate: Workload) -> bool:
