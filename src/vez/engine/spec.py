@@ -16,6 +16,10 @@ FlavorResource = tuple[str, str]
 Usage = dict[FlavorResource, int]
 
 
+def is_gpu(resource: str) -> bool:
+    return resource.endswith("/gpu")
+
+
 class Slice(Struct, frozen=True):
     """Pods come in groups of `size`, and each group stays within one domain of `level`."""
 
@@ -53,6 +57,19 @@ class PodSet(Struct, frozen=True, cache_hash=True):
     """None unless the user asked for topology. `TopologyRequest()` is an explicit "unconstrained"."""
 
 
+class Timing(Struct, frozen=True):
+    """What a job says about time. Only a Policy acts on it."""
+
+    declared: float | None = None
+    """The duration that its owner expects."""
+    enforced: float | None = None
+    """The duration after which it is stopped. Only this one is a promise."""
+    checkpoint: float | None = None
+    """Seconds of work between checkpoints. Without any, an eviction loses the whole run."""
+    endless: bool = False
+    """It serves, and no plan counts on its ending."""
+
+
 class WorkloadSpec(Struct, frozen=True):
     key: str
     """Unique and opaque. A workload that is made again under the same name needs a new key."""
@@ -63,6 +80,16 @@ class WorkloadSpec(Struct, frozen=True):
     priority: int = 0
     created: float = 0
     active: bool = True
+    timing: Timing = Timing()
+    submitter: str = ""
+    labels: dict[str, str] = {}
+    """Where a Policy looks for the team and the user."""
+    evictions: int = 0
+    """How often it has been preempted, as far as is recorded."""
+
+    @property
+    def gpus(self) -> int:
+        return sum(each.count * amount for each in self.pod_sets for name, amount in each.requests if is_gpu(name))
 
 
 class PodSetAdmission(Struct, frozen=True):
@@ -134,3 +161,30 @@ class QueueStatus(Struct, frozen=True):
     consumed: dict[str, float] | None = None
     """A LocalQueue's decayed past usage under Admission Fair Sharing, in plain units (cores, not thousandths)."""
     consumed_at: float = 0
+
+
+class HoldRecord(Struct, frozen=True):
+    key: str
+    since: float
+    promised: float
+    """When backfill must have ended."""
+    idle_gpu_seconds: float
+    start: float
+    """When its job is now expected to start."""
+    nodes: list[str]
+
+
+class TeamRecord(Struct, frozen=True):
+    policy: str
+    name: str
+    gpu_hours: float
+
+
+class Memory(Struct, frozen=True):
+    """What the Policies have learnt, which the cluster's other objects do not tell. Losing it costs only accuracy."""
+
+    at: float
+    durations: dict[str, list[float]]
+    """The latest durations of each sort of job, the least recently used sort first."""
+    teams: list[TeamRecord]
+    holds: list[HoldRecord]

@@ -1,0 +1,192 @@
+"""Keeps the holds and their plans current, and tells the cycle what each job may use."""
+
+from __future__ import annotations
+
+import math
+from contextlib import AbstractContextManager
+from itertools import takewhile
+
+from vez.engine.agenda import Agenda
+from vez.engine.nodes import View
+from vez.engine.nomination import Nominator
+from vez.engine.policy.endings import Endings
+from vez.engine.policy.holders import Holders
+from vez.engine.policy.holds import Hold, honouring
+from vez.engine.policy.plans import Plan, Planning
+from vez.engine.queues import ClusterQueue
+from vez.engine.spec import HoldRecord
+from vez.engine.waiting import Shape
+from vez.engine.workload import Workload
+
+# Planning must never crowd out admission, and the engine has no clock to time itself by. So each step of a plan puts
+# the planner in debt for some fifty times what the step takes, and it rests while its debt is above the allowance.
+_DEBT_PER_STEP = 0.00005
+_DEBT_ALLOWED = 1.0
+
+
+class Planner:
+    def __init__(self, view: View, agenda: Agenda, nominator: Nominator) -> None:
+        self.holds: dict[Workload, Hold] = {}
+        """In the order in which they were planned, each around those before it."""
+        self.holders = Holders(nominator)
+        self.endings = Endings()
+        self.recalled: dict[str, HoldRecord] = {}
+        """Holds from before a restart, until their jobs are planned for again."""
+        self._view = view
+        self._agenda = agenda
+        self._nominator = nominator
+        self._chosen: list[Workload] = []
+        self._plan_at = math.inf
+        self._out_of_debt = 0.0
+
+    # What happens to workloads
+
+    def queued(self, workload: Workload, queue: ClusterQueue) -> None:
+        self.holders.count(workload.priority, 1)
+        self.holders.add(workload, queue)
+
+    def dequeued(self, workload: Workload, queue: ClusterQueue) -> None:
+        self.holders.count(workload.priority, -1)
+        self.holders.remove(workload, queue)
+        if hold := self.holds.get(workload):
+            self._drop(hold)
+
+    def started(self, workload: Workload) -> None:
+        self.holders.count(workload.priority, 1)
+        self.endings.add(workload)
+        workload.lent_until = math.inf
+        for hold in self.holds.values():
+            if not self._backfills(workload, hold):
+                hold.concede(workload.booking, self.endings)
+                if hold.touches(workload.booking) and not self._binds(hold, workload):
+                    self.replan()
+            elif hold.touches(workload.booking):
+                workload.lent_until = min(workload.lent_until, hold.promised)
+
+    def ended(self, workload: Workload) -> None:
+        self.holders.count(workload.priority, -1)
+        self.endings.remove(workload)
+        booking = workload.booking
+        if len(self.holds) < len(self._chosen):
+            self.replan()
+        for hold in self.holds.values():
+            # The end of a job that the plan waited for changes nothing, unless it was the last to end.
+            foreseen = workload.ends < hold.plan.start and hold.touches(booking)
+            if not foreseen and (hold.shares_quota(booking) or hold.plan.queue.shares_nodes(booking)):
+                hold.recount((seat.node for seat in booking.seats if seat.node.booked), self.endings)
+                self.replan()
+
+    def replan(self) -> None:
+        """Room has come or gone that the plans did not count on."""
+        if self._chosen:
+            self._plan_at = 0.0
+
+    def reconsider(self) -> None:
+        """The fleet or the configuration has changed, so other jobs may deserve a hold."""
+        self.holders.reconsider()
+        self.replan()
+
+    # What a workload may use
+
+    def view_of(self, workload: Workload) -> AbstractContextManager[None]:
+        return honouring(self._view, self.in_the_way(workload))
+
+    def in_the_way(self, workload: Workload) -> list[Hold]:
+        ahead = takewhile(lambda hold: hold.workload is not workload, self.holds.values())
+        return [hold for hold in ahead if not self._backfills(workload, hold) and self._binds(hold, workload)]
+
+    def pick(self, queue: ClusterQueue, shape: Shape) -> Workload:
+        """Whom to try for a shape: its first, unless the holds keep that one out and would let a shorter one in."""
+        first = shape.first()
+        if not self.holds or queue.strict:
+            return first
+        holders = [each for each in self.holds if each.lane and each.shape is shape]
+        demand = self._nominator.least_demand(queue, shape)
+        verdicts = {0: demand.possible()}
+
+        def has_room(workload: Workload) -> bool:
+            holds = self.in_the_way(workload)
+            bits = sum(hold.bit for hold in holds)
+            if bits not in verdicts:
+                with honouring(self._view, holds):
+                    verdicts[bits] = demand.possible()
+            return verdicts[bits]
+
+        if verdicts[0]:
+            if found := next(filter(has_room, (*holders, first)), None):
+                return found
+            window = max(hold.promised for hold in self.holds.values()) - self._agenda.now
+            lanes = (lane.workloads for lane in shape.lanes.values() if window > 0)
+            short = (
+                next((each for each in lane if each.estimate.bound <= window and has_room(each)), None)
+                for lane in lanes
+            )
+            if found := min(filter(None, short), key=Workload.rank, default=None):
+                return found
+        return holders[0] if holders else first
+
+    def _binds(self, hold: Hold, workload: Workload) -> bool:
+        """A hold yields to higher priorities. Another queue's guaranteed quota goes before a holder that borrows."""
+        queue, outranks = workload.local.queue, workload.priority > hold.workload.priority
+        if queue is None or queue is hold.plan.queue:
+            return not outranks
+        guaranteed = queue.within_nominal(workload.spec)
+        return not (guaranteed or outranks) if hold.plan.borrows else not (guaranteed and outranks)
+
+    def _backfills(self, workload: Workload, hold: Hold) -> bool:
+        return hold.rules.spec.backfill.enabled and self._agenda.now + workload.estimate.bound <= hold.promised
+
+    # Planning
+
+    @property
+    def next_timer(self) -> float:
+        return max(min(self.holders.due, self._plan_at), self._out_of_debt - _DEBT_ALLOWED)
+
+    def refresh(self) -> None:
+        now = self._agenda.now
+        if now >= self.next_timer:
+            before, self._chosen = self._chosen, self.holders.choose(now)
+            if self._chosen != before or now >= self._plan_at:
+                self._plan_all(now)
+
+    def _plan_all(self, now: float) -> None:
+        for hold in [hold for hold in self.holds.values() if hold.workload not in self._chosen]:
+            self._drop(hold)
+        self.endings.extend_overdue(now)
+        planning = Planning(self.endings, now)
+        for workload in self._chosen:
+            queue = workload.local.queue
+            assert queue
+            # One that may evict has a way out if the room does not come; one that only waited long is in no hurry.
+            eager = self.holders.is_high(workload) and queue.spec.preemption.within_cluster_queue == "Never"
+            demand = self._nominator.least_demand(queue, workload.shape)
+            if plan := planning.plan(demand, workload.estimate.expected, eager):
+                self._hold(workload, plan, now)
+            elif workload in self.holds:
+                self._drop(self.holds[workload])
+        self._out_of_debt = max(self._out_of_debt, now) + _DEBT_PER_STEP * planning.steps
+        self._plan_at = min((hold.review_at(now) for hold in self.holds.values()), default=math.inf)
+
+    def _hold(self, workload: Workload, plan: Plan, now: float) -> None:
+        hold = self.holds.pop(workload, None) or self._new_hold(workload, plan.queue, now)
+        self.holds[workload] = hold
+        hold.count_idle(plan, now)
+        hold.promised = min(hold.promised, plan.start)
+        self._agenda.offer(plan.queue, hold.follow(plan, self.endings))
+        if hold.idle >= hold.idle_allowed:
+            self.holders.lapse(workload, plan.queue, now + max(hold.rules.max_idle, 1.0))
+            self._drop(hold)
+
+    def _new_hold(self, workload: Workload, queue: ClusterQueue, now: float) -> Hold:
+        assert workload.rules
+        bits = sum(hold.bit for hold in self.holds.values())
+        hold = Hold(workload, workload.rules, Plan(queue, now), bit=~bits & (bits + 1), since=now, counted=now)
+        if record := self.recalled.pop(workload.key, None):
+            hold.since, hold.promised, hold.idle = record.since, record.promised, record.idle_gpu_seconds
+        return hold
+
+    def _drop(self, hold: Hold) -> None:
+        hold.withdraw()
+        del self.holds[hold.workload]
+        self._agenda.offer(hold.plan.queue, hold.plan.nodes)
+        self.replan()
