@@ -1,5 +1,7 @@
 """The Policy on a fleet of four nodes of 8 GPUs."""
 
+from itertools import count
+
 import pytest
 
 from tests.engine.world import World, manifest, model, node, pods
@@ -186,32 +188,50 @@ def test_less_work_goes_first_until_the_larger_job_has_aged(hours_waited, first)
     assert world.finish("filler") == {first}
 
 
+def test_the_pieces_of_a_split_job_take_turns_with_whole_ones():
+    world = fleet()
+    teams(world, "sly", "honest")
+    run(world, "filler", pods(4, 8))
+    for index in range(16):
+        run(world, f"sly{index}", pods(4, 8), 0.25, namespace="sly")
+    for index in range(4):
+        run(world, f"honest{index}", pods(4, 8), 1, namespace="honest")
+    (key,), order = world.running, []
+    for _ in range(10):
+        world.wait(world.specs[key].timing.declared or 0)
+        (key,) = world.finish(key)
+        order.append(key)
+    assert [key for key in order if key.startswith("honest")] == ["honest0", "honest1"]
+
+
 def play(world, jobs, hours):
-    """Keep one job of each team waiting. Each takes the whole fleet. Returns the hours that each team ran."""
-    ran, waiting, serial = dict.fromkeys(jobs, 0.0), {}, 0
+    """Keep two jobs of each team waiting, each for one node."""
+    ends, serials = {}, count()
     teams(world, *jobs)
-    while sum(ran.values()) < hours:
+    while world.now < hours * HOUR:
         for team, (_, declared, queues) in jobs.items():
-            while sum(each == team for each in waiting.values()) < 2:
-                serial += 1
-                waiting[f"j{serial}"] = team
-                run(world, f"j{serial}", pods(4, 8), declared, queue=queues[serial % len(queues)], namespace=team)
-        (key,) = world.running
-        team = waiting.pop(key)
-        world.wait(jobs[team][0] * HOUR)
-        ran[team] += jobs[team][0]
+            while sum(spec.namespace == team and key not in world.running for key, spec in world.specs.items()) < 2:
+                serial = next(serials)
+                run(world, f"j{serial}", 8, declared, queue=queues[serial % len(queues)], namespace=team)
+        ends = {key: ends.get(key, world.now + jobs[world.specs[key].namespace][0] * HOUR) for key in world.running}
+        key = min(ends, key=ends.get)
+        world.wait(max(0, ends[key] - world.now))
         world.finish(key)
-    return ran
 
 
 @pytest.mark.parametrize(
-    "trick", [(0.5, 0.5, ["q"]), (2, 0.01, ["q"]), (2, 2, ["q", "q2"])], ids=["split", "understate", "queues"]
+    ("trick", "points_gained"),
+    [((0.25, 0.25, ["q"]), 12), ((1, 0.01, ["q"]), 0), ((1, 1, ["q", "q2"]), 0)],
+    ids=["split", "understate", "queues"],
 )
-def test_no_trick_wins_a_lasting_share(trick):
+def test_a_trick_wins_no_more_than_the_usage_that_its_points_are_worth(trick, points_gained):
+    """Two pieces of 2 GPU-hours have 12 points less than two jobs of 8. The other tricks gain none."""
     world = fleet()
     world.apply(manifest("LocalQueue", "q2", clusterQueue="q") | {"metadata": {"name": "q2", "namespace": "sly"}})
-    ran = play(world, {"sly": trick, "honest": (2, 2, ["q"])}, hours=300)
-    assert ran["sly"] / sum(ran.values()) < 0.58
+    play(world, {"sly": trick, "honest": (1, 1, ["q"])}, hours=200)
+    used = {team.name: team.gpu_hours for team in world.engine.memory().teams}
+    assert used["honest"] > 1500
+    assert used["sly"] - used["honest"] < (points_gained + 2) / 0.02
 
 
 def test_the_victim_is_the_one_that_loses_least():

@@ -6,12 +6,13 @@ from typing import Annotated
 
 from msgspec import field
 
+from vez.api import names
 from vez.api.meta import ObjectMeta
 from vez.api.model import LABEL_KEY, UNIQUE, Count, Int32, Model, ObjectName, Schema, always
 
-API_VERSION = "vez.dev/v1alpha1"
+API_VERSION = f"{names.VEZ_GROUP}/{names.VEZ_VERSION}"
 
-Span = Annotated[str, Schema(maxLength=64, pattern=r"^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$")]
+Span = Annotated[str, Schema(maxLength=64, format="go-duration")]
 """A duration such as 90s or 1h30m."""
 Label = Annotated[str, Schema(maxLength=316, pattern=LABEL_KEY)]
 Factor = Annotated[float, Schema(minimum=0, maximum=1e6)]
@@ -72,6 +73,10 @@ class PolicySpec(Model, kw_only=True):
     holds: Holds = field(default_factory=Holds)
     backfill: Backfill = field(default_factory=Backfill)
     preemption: CheapPreemption = field(default_factory=CheapPreemption)
+
+    def covers(self, cluster_queue: str) -> bool:
+        """Whether it applies to this ClusterQueue, unless another Policy does."""
+        return not self.cluster_queues or cluster_queue in self.cluster_queues
 
 
 class Policy(Model, kw_only=True):

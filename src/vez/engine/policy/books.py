@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from heapq import nlargest
 
@@ -24,10 +25,13 @@ _SECONDS_PER_REFILING = 0.01
 
 @dataclass(slots=True)
 class _Likes:
-    """Waiting jobs that are expected to run as long. They share one estimate, so none overtakes an older one."""
+    """A team's waiting jobs of one priority that are expected to run as long. They keep their order."""
 
     estimate: Estimate
-    waiting: dict[Workload, None] = field(default_factory=dict)
+    waiting: dict[Workload, int] = field(default_factory=dict)
+    """For each, how many there were once it had joined."""
+    last: float = -math.inf
+    """The points of the newest."""
     settled_until: float = 0.0
 
 
@@ -36,16 +40,16 @@ class Books:
         self.predictor = Predictor()
         self.teams: dict[tuple[str, str], Team] = {}
         """By Policy and name."""
-        self._likes: dict[str, _Likes] = {}
+        self._likes: dict[tuple[str, Team | None, int], _Likes] = {}
         self._agenda = agenda
         self._planner = planner
         self._accrue_at = 0.0
 
     def enqueue(self, workload: Workload, queue: ClusterQueue) -> None:
         self._appraise(workload, queue)
-        likes = self._likes.setdefault(likeness(workload.spec, _user(workload)), _Likes(self._estimate(workload)))
-        likes.waiting[workload] = None
-        self._line_up(workload, queue, likes.estimate)
+        likes = self._likes.setdefault(_kinship(workload), _Likes(self._estimate(workload)))
+        likes.waiting[workload] = len(likes.waiting) + 1
+        self._line_up(workload, queue, likes)
         if self._planner.holds:
             # It may be short enough to backfill where the others of its shape were not.
             queue.line.unpark(workload.shape)
@@ -59,7 +63,7 @@ class Books:
         queue = workload.local.queue
         assert queue
         queue.line.remove(workload)
-        key = likeness(workload.spec, _user(workload))
+        key = _kinship(workload)
         del self._likes[key].waiting[workload]
         if not self._likes[key].waiting:
             del self._likes[key]
@@ -81,14 +85,15 @@ class Books:
         """It has run to its end."""
         seconds = workload.done + self._agenda.now - workload.admitted[0]
         self.predictor.learn(workload.spec, _user(workload), seconds)
-        likes = self._likes.get(likeness(workload.spec, _user(workload)))
+        likes = self._likes.get(_kinship(workload))
         if likes and self._agenda.now >= likes.settled_until:
             likes.settled_until = self._agenda.now + _SECONDS_PER_REFILING * len(likes.waiting)
             likes.estimate = self._estimate(workload)
+            likes.last = -math.inf
             for other in likes.waiting:
                 if other.rules and other.local.queue:
                     other.shape.line.remove(other)
-                    self._line_up(other, other.local.queue, likes.estimate)
+                    self._line_up(other, other.local.queue, likes)
                     self._planner.holders.moved(other, other.local.queue)
 
     def accrue(self) -> None:
@@ -135,10 +140,14 @@ class Books:
         default = workload.rules.default_duration if workload.rules else UNKNOWN.expected
         return self.predictor.estimate(workload.spec, _user(workload), default)
 
-    def _line_up(self, workload: Workload, queue: ClusterQueue, estimate: Estimate) -> None:
-        workload.estimate = estimate.less(workload.done)
+    def _line_up(self, workload: Workload, queue: ClusterQueue, likes: _Likes) -> None:
+        workload.estimate = likes.estimate.less(workload.done)
         if workload.rules and workload.team and _reorders(queue):
-            workload.account, workload.place = workload.team, (points(workload, workload.rules), workload.arrival)
+            if workload.evictions:
+                place = points(workload, workload.rules, 1)
+            else:
+                place = likes.last = max(likes.last, points(workload, workload.rules, likes.waiting[workload]))
+            workload.account, workload.place = workload.team, (place, workload.arrival)
         else:
             workload.account, workload.place = workload.local, (workload.spec.created, workload.arrival)
         queue.line.add(workload)
@@ -146,6 +155,10 @@ class Books:
 
 def _reorders(queue: ClusterQueue) -> bool:
     return queue.rules is not None and queue.rules.spec.order.enabled and not queue.strict
+
+
+def _kinship(workload: Workload) -> tuple[str, Team | None, int]:
+    return likeness(workload.spec, _user(workload)), workload.team, workload.priority
 
 
 def _user(workload: Workload) -> str:

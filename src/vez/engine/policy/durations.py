@@ -26,6 +26,10 @@ class Estimate(NamedTuple):
     bound: float
     """What it is trusted to end within, when it asks for GPUs that are held for another."""
 
+    @property
+    def stated(self) -> bool:
+        return self.source in ("enforced", "declared")
+
     def less(self, done: float) -> Estimate:
         """What is left after so much work. A job that has outrun its prediction may well run as long again."""
         if not done:
@@ -36,7 +40,7 @@ class Estimate(NamedTuple):
 
     def overtime(self, ran: float) -> float:
         """How much longer to expect of a job that should have ended by now."""
-        if self.source in ("enforced", "declared"):
+        if self.stated:
             return max(ran - self.expected, self.expected / 50, 1.0)
         return max(ran, 1.0)
 

@@ -86,9 +86,12 @@ class Planning:
             openings = [(until[each[1]], each[1]) if until.get(each[1], 0) > each[0] else each for each in openings]
         openings.sort()
 
-        chosen = _first_to_gather(openings, request, pods, plan.eager)
+        chosen = _first_to_gather(openings, request, pods)
         if chosen is None:
             return False
+        if len(chosen) > pods:
+            # The last job to end frees more than is missing, so some room that is free before then need not be held.
+            chosen = chosen[:pods] if plan.eager and not self._one_job_frees(tree, chosen[-pods:]) else chosen[-pods:]
         times = sorted(at for at, _ in chosen)
         if times[-1] == math.inf:
             return False
@@ -103,6 +106,12 @@ class Planning:
             else:
                 plan.nodes[node] = one_pod
         return True
+
+    def _one_job_frees(self, tree: Tree, openings: Sequence[Opening]) -> bool:
+        """Whether they all come with the end of one job, which has said when that is."""
+        (at, leaf), (last, _) = openings[0], openings[-1]
+        tenants = self._endings.tenants(tree.nodes[leaf])
+        return at == last and any(each.ends == at and each.estimate.stated for each in tenants)
 
     def _find_quota(self, plan: Plan) -> bool:
         """Move the start on until the quota is free too, and note what is spare then."""
@@ -131,11 +140,8 @@ class Planning:
 _LAST_RESORT = 1e300
 
 
-def _first_to_gather(openings: list[Opening], request: Request, pods: int, eager: bool) -> Sequence[Opening] | None:
-    """Openings for all the pods, as close together as they must be, as early as can be.
-
-    Where the last job to end frees more than is missing, room that is free before then need not be held at all.
-    """
+def _first_to_gather(openings: list[Opening], request: Request, pods: int) -> Sequence[Opening] | None:
+    """The openings, in order, of the domain that first has enough for the pods, up to that moment."""
     tree = request.tree
     if request.layers or request.within:
         stream: Iterable[Opening] = openings
@@ -148,8 +154,7 @@ def _first_to_gather(openings: list[Opening], request: Request, pods: int, eager
         openings = [opening for opening in openings if opening[1] in leaves]
     if len(openings) < pods:
         return None
-    end = pods if eager else bisect_right(openings, (openings[pods - 1][0], math.inf))
-    return openings[end - pods : end]
+    return openings[: bisect_right(openings, (openings[pods - 1][0], math.inf))]
 
 
 def _bundles(openings: Iterable[Opening], tree: Tree, depth: int, size: int) -> Iterator[Sequence[Opening]]:

@@ -1,8 +1,8 @@
 """The Policy's order: priority first, then the fewest points.
 
-A job's points are its expected GPU-hours, plus a part of its team's past GPU-hours, less so much for each hour of
-waiting. The sum is linear on purpose. Cutting a job into pieces gains a one-off lead, which is gone once the pieces
-have been charged to the team; and all jobs age at one rate, so the order needs no upkeep as time passes.
+A job's points are the expected GPU-hours of itself and its likes ahead of it, plus a part of its team's past GPU-hours,
+less so much for each hour of waiting. So the last piece of a job that was cut up stands where the whole would have.
+All jobs age at one rate, so the order needs no upkeep as time passes.
 """
 
 from __future__ import annotations
@@ -43,6 +43,7 @@ class Team(Account):
         self.running += sign * workload.size
 
 
-def points(workload: Workload, rules: Rules) -> float:
-    """Its own part of its points, up to a term that is the same for every job at any one time."""
-    return (workload.size * workload.estimate.likely + rules.spec.order.ageing * workload.spec.created) / HOUR
+def points(workload: Workload, rules: Rules, among: int) -> float:
+    """Its own part of its points, as the last of so many likes, up to a term that is the same for every job."""
+    work = among * workload.size * workload.estimate.likely
+    return (work + rules.spec.order.ageing * workload.spec.created) / HOUR
