@@ -15,7 +15,8 @@ import pytest
 from tests.controller.support import Json, Team, has
 from vez import kube
 from vez.api import kinds, names
-from vez.controller.webhooks import MAX_BODY_BYTES, SUBMITTER_ANNOTATION
+from vez.api.names import SUBMITTER_ANNOTATION
+from vez.controller.webhooks import MAX_BODY_BYTES
 from vez.sandbox.control_plane import ControlPlane
 
 RECORDED = Path(__file__).parents[1] / "api" / "validation.jsonl"

@@ -68,6 +68,16 @@ SERVED = (
         ),
         selectable=(".status.admission.clusterQueue",),
     ),
+    Served(kinds.POLICY, ("vezpolicy",)),
+    Served(
+        kinds.POLICY_MEMORY,
+        columns=(
+            Column("First Hold", ".holds[0].job"),
+            Column("Nodes", ".holds[0].nodeCount", "integer"),
+            Column("Expected Start", ".holds[0].expectedStart"),
+            Column("Written", ".written", "date"),
+        ),
+    ),
 )
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from vez.api import core, names, queues, workload
+from vez.api import core, memory, names, policy, queues, workload
 from vez.api.model import Model
 
 M = TypeVar("M", bound=Model, covariant=True)
@@ -41,6 +41,9 @@ TOPOLOGY = _kueue(queues.Topology, "topologies")
 WORKLOAD_PRIORITY_CLASS = _kueue(queues.WorkloadPriorityClass, "workloadpriorityclasses")
 ADMISSION_CHECK = _kueue(queues.AdmissionCheck, "admissionchecks")
 WORKLOAD = _kueue(workload.Workload, "workloads", namespaced=True)
+
+POLICY = Kind("Policy", names.VEZ_GROUP, names.VEZ_VERSION, "policies", False, policy.Policy)
+POLICY_MEMORY = Kind("PolicyMemory", names.VEZ_GROUP, names.VEZ_VERSION, "policymemories", False, memory.PolicyMemory)
 
 JOB = Kind("Job", "batch", "v1", "jobs", True, core.Job)
 POD = Kind("Pod", "", "v1", "pods", True, core.Pod)
@@ -85,6 +88,7 @@ KUEUE_KINDS: tuple[Kind[Any], ...] = (
     ADMISSION_CHECK,
     WORKLOAD,
 )
+VEZ_KINDS: tuple[Kind[Any], ...] = (POLICY, POLICY_MEMORY)
 _BUILT_IN: tuple[Kind[Any], ...] = (
     JOB,
     POD,
@@ -99,4 +103,4 @@ _BUILT_IN: tuple[Kind[Any], ...] = (
     VALIDATING_WEBHOOKS,
 )
 
-BY_NAME: dict[str, Kind[Any]] = {kind.name: kind for kind in (*KUEUE_KINDS, *_BUILT_IN)}
+BY_NAME: dict[str, Kind[Any]] = {kind.name: kind for kind in (*KUEUE_KINDS, *VEZ_KINDS, *_BUILT_IN)}

@@ -1,4 +1,4 @@
-"""The labels, annotations, gates and finalizers that Kueue's users and tools rely on."""
+"""The labels, annotations, gates and finalizers that users and tools rely on: Kueue's, and a few of our own."""
 
 import hashlib
 
@@ -41,6 +41,13 @@ PRIORITY_BOOST_ANNOTATION = f"{GROUP}/priority-boost"
 TOPOLOGY_GATE = f"{GROUP}/topology"
 ADMISSION_GATE = f"{GROUP}/admission"
 RESOURCE_IN_USE_FINALIZER = f"{GROUP}/resource-in-use"
+
+# Our own, on a job or on a Workload that has none. The webhook stamps the submitter.
+VEZ_GROUP = "vez.dev"
+VEZ_VERSION = "v1alpha1"
+EXPECTED_DURATION_ANNOTATION = f"{VEZ_GROUP}/expected-duration"
+CHECKPOINT_INTERVAL_ANNOTATION = f"{VEZ_GROUP}/checkpoint-interval"
+SUBMITTER_ANNOTATION = f"{VEZ_GROUP}/submitter"
 
 # Kubernetes' own.
 HOSTNAME_LABEL = "kubernetes.io/hostname"

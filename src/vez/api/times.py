@@ -30,6 +30,12 @@ def parse_duration(text: str) -> float:
     return (-nanos if text.startswith("-") else nanos) / 10**9
 
 
+def parse_positive_duration(text: str) -> float:
+    if (seconds := parse_duration(text)) <= 0:
+        raise ValueError(f"{text[:40]!r} is too short; write a duration above zero, like 90s, 5m or 1h30m")
+    return seconds
+
+
 def format_duration(seconds: float) -> str:
     """A duration as Go prints it: "1h30m0s", "1.5s", "250ms"."""
     nanos = round(abs(seconds) * 10**9)

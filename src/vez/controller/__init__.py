@@ -3,9 +3,9 @@
     watch    mirror                     what the API server holds
     decide   leader, books, ticket      keep the engine in step with the mirror, and collect its decisions
     write    lifecycle, steps, gangs    what each job needs next, one conditional write at a time
-             queues, events             what can wait
+             queues, events, diary      what can wait
              runner, chores             when each of these runs
-    pure     translate, transitions, templates, pinning, patches, jobs
+    pure     translate, transitions, templates, pinning, patches, recollection, jobs
     serve    service, install, webhooks, certificate
 
 Import the module that you need: the package itself loads nothing.

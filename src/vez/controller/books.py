@@ -6,20 +6,21 @@ admission is never written before the releases that it needs, and a restart arri
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
 from vez.api import names, times
 from vez.api.core import Pod
 from vez.api.meta import find_condition
+from vez.api.policy import Policy
 from vez.api.workload import Workload
 from vez.controller import transitions, translate
 from vez.controller.jobs.base import Job
 from vez.controller.mirror import is_stale
 from vez.controller.ticket import Booking, Eviction, Offer, Ticket
 from vez.engine import Engine
-from vez.engine.spec import Admit, Decision, Evict
+from vez.engine.spec import Admit, Decision, Evict, WorkloadSpec
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class Books:
         self.unchecked: set[Ticket] = set()
         """Those that hold quota and wait for admission checks."""
         self._by_pod: dict[str, Ticket] = {}  # By UID. A pod stays with its ticket, whatever becomes of its annotation.
+        self._label_keys: frozenset[str] = frozenset()  # Those that a Policy names. The engine gets no others.
         self._stir = stir
 
     def ticket(self, namespace: str, name: str) -> Ticket:
@@ -56,6 +58,23 @@ class Books:
             ticket.job, ticket.job_gone = None, True
         elif not ticket.job_gone and not (ticket.job and is_stale(job, ticket.job)):
             ticket.job = job
+            self._refresh(ticket)
+
+    def see_policies(self, policies: Iterable[Policy]) -> None:
+        """All that there are."""
+        keys = frozenset(key for each in policies for key in (each.spec.team_label, each.spec.user_label) if key)
+        if keys != self._label_keys:
+            self._label_keys = keys
+            for ticket in self.by_key.values():
+                self._refresh(ticket)
+
+    def _refresh(self, ticket: Ticket) -> None:
+        """Pass on an edit of the labels, annotations or time limit that a Policy reads."""
+        if ticket.spec and ticket.workload:
+            spec = translate.for_policy(ticket.spec, ticket.workload, ticket.job, self._label_keys)
+            if spec != ticket.spec:
+                self._stir()
+                self._describe(ticket, spec)
 
     def see_workload(self, ticket: Ticket, workload: Workload, gone: bool = False) -> None:
         known, uid = ticket.workload, workload.metadata.uid
@@ -88,10 +107,12 @@ class Books:
         finished = transitions.holds(workload, "Finished")
         admission = workload.status.admission
         if finished or (workload.metadata.deletion_timestamp and admission is None):
-            self._close(ticket, finished)
+            self._close(ticket, finished=finished and _ran_to_its_end(workload, ticket.booking))
             return
         if ticket.generation != workload.metadata.generation or ticket.spec is None:
             self._read(ticket, workload)
+        else:
+            self._refresh(ticket)
         if admission is None:
             self._unbook(ticket)
         else:
@@ -103,12 +124,19 @@ class Books:
         except ValueError as error:
             spec, ticket.problem = translate.bare_spec(workload), f"The Workload cannot be read: {error}"
             log.warning("%s: %s", ticket, ticket.problem)
+        spec = translate.for_policy(spec, workload, ticket.job, self._label_keys)
         if ticket.spec and ticket.spec.active != spec.active:
             ticket.explained = ""
         ticket.unexplained |= bool(ticket.problem or ticket.spec)
-        ticket.spec, ticket.generation = spec, workload.metadata.generation
+        ticket.generation = workload.metadata.generation
         self.by_key[spec.key] = ticket
-        if ticket.booking or workload.status.admission is None:
+        self._describe(ticket, spec)
+
+    def _describe(self, ticket: Ticket, spec: WorkloadSpec) -> None:
+        """A workload that is found admitted does not queue: `_book` restores it."""
+        assert ticket.workload is not None
+        ticket.spec = spec
+        if ticket.booking or ticket.workload.status.admission is None:
             self._submit(ticket)
 
     def _submit(self, ticket: Ticket) -> None:
@@ -127,7 +155,8 @@ class Books:
             preemptor = transitions.preemptor_of(workload) if evicted else None
             booked = translate.read_admission(workload)
             self.engine.restore(ticket.spec, booked, since(workload, "QuotaReserved"), evicted, preemptor)
-            ticket.booking, ticket.eviction = Booking(admission, found=True), None
+            ended = bool(ticket.job and ticket.job.outcome)
+            ticket.booking, ticket.eviction = Booking(admission, found=True, ended_unseen=ended), None
         ticket.offer, ticket.refusals = None, 0
         if evicted:
             ticket.eviction = None
@@ -222,6 +251,13 @@ class Books:
             owner = ticket.key if ticket and (deadline is None or time.time() < deadline) else None
             amounts = translate.pod_amounts(pod.spec)
             self.engine.set_pod(pod_key(pod), pod.spec.node_name, amounts, owner, terminating=deadline is not None)
+
+
+def _ran_to_its_end(workload: Workload, booking: Booking | None) -> bool:
+    """Whether a finished Workload shows how long such jobs run: it was not deleted, nor did it fail to start."""
+    finished = find_condition(workload.status.conditions, "Finished")
+    watched = booking is not None and not booking.ended_unseen and transitions.holds(workload, "Admitted")
+    return watched and finished is not None and finished.reason in ("Succeeded", "Failed")
 
 
 def pod_key(pod: Pod) -> str:

@@ -33,7 +33,7 @@ async def install_crds(client: kube.Client) -> None:
 
 
 async def _install_crd(client: kube.Client, definition: Json) -> None:
-    name = definition["metadata"]["name"]
+    name, wanted = definition["metadata"]["name"], definition["spec"]["versions"][0]["name"]
     try:
         installed = await client.get(kinds.CRD, None, name, into=dict[str, Any])
     except kube.NotFound:
@@ -41,8 +41,9 @@ async def _install_crd(client: kube.Client, definition: Json) -> None:
         with contextlib.suppress(kube.AlreadyExists):
             await client.create(kinds.CRD, None, definition)
             log.info("installed the CRD %s", name)
-    if not any(version["name"] == names.VERSION and version["served"] for version in installed["spec"]["versions"]):
-        raise UserError(f"the CRD {name} does not serve {names.VERSION}. Upgrade it to the one of Kueue v0.19")
+    if not any(version["name"] == wanted and version["served"] for version in installed["spec"]["versions"]):
+        fix = "Upgrade it to the one of Kueue v0.19" if wanted == names.VERSION else "Run the vez that installed it"
+        raise UserError(f"the CRD {name} does not serve {wanted}. {fix}")
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             while not (await client.get(kinds.CRD, None, name)).established:
@@ -104,21 +105,25 @@ def _webhooks(config: Configuration, username: str) -> tuple[list[Json], list[Js
         f"&& '{names.JOB_UID_LABEL}' in {_metadata('object', 'labels')}"
     )
     edits = f"object.metadata.generation != oldObject.metadata.generation || !({_same('annotations')})"
+    forges = f"{_submitter('object')} != {_submitter('oldObject')}"
 
-    mutating = [_hook("defaults", webhooks.DEFAULTS, review.DEFAULTED_KINDS, ["CREATE"], everywhere)]
+    stamps = f"{creates} ? !({makes_workload}) : {forges}"
+    mutating = [
+        _hook("defaults", webhooks.DEFAULTS, review.DEFAULTED_KINDS, ["CREATE"], everywhere),
+        _hook("submitter", webhooks.SUBMITTER, [kinds.WORKLOAD], ["CREATE", "UPDATE"], everywhere, stamps),
+    ]
     for adapter in jobs.adapters(config.integrations.frameworks):
         flag = ".".join(adapter.suspend_path)
         starts_or_stops = (
             f"{ours} && {_same('labels')} && (object.{flag} != oldObject.{flag} "
             f"|| '{names.STOPPING_ANNOTATION}' in {_metadata('oldObject', 'annotations')})"
         )
-        wanted = f"{creates} || !({deleting} || {starts_or_stops})"
+        wanted = f"{creates} || {forges} || !({deleting} || {starts_or_stops})"
         hook = _hook(adapter.kind.plural, webhooks.JOBS, [adapter.kind], ["CREATE", "UPDATE"], managed, wanted)
         mutating.append(hook | {"reinvocationPolicy": "IfNeeded"})  # To judge what later webhooks made of the job.
     wanted = f"{creates} ? !({makes_workload}) : !{deleting} && ({edits})"
-    return mutating, [
-        _hook("validation", webhooks.VALIDATION, kinds.KUEUE_KINDS, ["CREATE", "UPDATE"], everywhere, wanted)
-    ]
+    judged = (*kinds.KUEUE_KINDS, kinds.POLICY)
+    return mutating, [_hook("validation", webhooks.VALIDATION, judged, ["CREATE", "UPDATE"], everywhere, wanted)]
 
 
 def _hook(
@@ -148,6 +153,11 @@ def _hook(
 
 def _metadata(version: str, field: str) -> str:
     return f"(has({version}.metadata.{field}) ? {version}.metadata.{field} : {{}})"
+
+
+def _submitter(version: str) -> str:
+    key, annotations = names.SUBMITTER_ANNOTATION, _metadata(version, "annotations")
+    return f"('{key}' in {annotations} ? {version}.metadata.annotations['{key}'] : '')"
 
 
 def _same(field: str) -> str:

@@ -16,6 +16,7 @@ from vez.api.workload import Workload
 from vez.controller import compose, jobs, transitions
 from vez.controller.books import Books, pod_key, stuck_at
 from vez.controller.chores import Chores
+from vez.controller.diary import Diary
 from vez.controller.events import Events
 from vez.controller.gangs import Gangs
 from vez.controller.jobs.base import Job
@@ -34,6 +35,7 @@ _REASON_SECONDS = 0.1  # Between two looks for new reasons to wait,
 _BUSY_REASON_SECONDS = 3.0  # and while jobs are starting and stopping.
 
 _ENGINE_KINDS: tuple[Kind[Any], ...] = (
+    kinds.POLICY,
     kinds.NAMESPACE,
     kinds.NODE,
     kinds.TOPOLOGY,
@@ -66,6 +68,7 @@ class Leader:
         )
         self._events = Events(client, notices)
         self._queues = Queues(client, mirror, self._books, statuses)
+        self._diary = Diary(client, mirror, self._books, statuses)
         self._gangs = Gangs(client, self._books)
         steps = Steps(client, mirror, self._books, self._events, config.integrations.label_keys_to_copy)
         self._lifecycle = Lifecycle(
@@ -83,11 +86,12 @@ class Leader:
 
     async def run(self) -> None:
         """Rebuild the books, then decide and write until cancelled. The mirror must be synced."""
+        await self._recall()
         self._mirror.subscriber = self._see
         try:
             await self._rebuild()
             async with asyncio.TaskGroup() as tasks:
-                for part in (self._runner, self._queues, *self._chores):
+                for part in (self._runner, self._queues, self._diary, *self._chores):
                     tasks.create_task(part.run())
                 tasks.create_task(self._decide())
                 tasks.create_task(self._collect_reasons())
@@ -96,10 +100,17 @@ class Leader:
             self._mirror.subscriber = None
 
     async def hand_over(self) -> None:
-        """After `run`, write what a successor could not work out: past usage, and the events that still wait."""
+        """After `run`, write what a successor could not work out: past usage, the memory, and the events that wait."""
         if self.deciding.is_set():
-            await self._queues.save_usage()
+            await asyncio.gather(self._queues.save_usage(), self._diary.save(), return_exceptions=True)
             await self._events.flush()
+
+    async def _recall(self) -> None:
+        """The engine takes up its memory after the Policies, and before any workload."""
+        memory = await self._diary.load()
+        for policy in self._mirror.objects(kinds.POLICY).values():
+            self._see(kinds.POLICY, policy, False)
+        self._engine.recall(memory)
 
     async def _rebuild(self) -> None:
         pause_at = time.monotonic() + _SLICE_SECONDS
@@ -176,7 +187,9 @@ class Leader:
             self._engine.delete(obj)
         else:
             self._engine.apply(obj)
-        if kind is kinds.NODE:
+        if kind is kinds.POLICY:
+            self._books.see_policies(self._mirror.objects(kinds.POLICY).values())
+        elif kind is kinds.NODE:
             self._wake_blocked()
         elif kind is kinds.NAMESPACE:
             self._wake_where(lambda ticket: ticket.namespace == obj.metadata.name)

@@ -37,6 +37,8 @@ class Booking:
     admission: Admission
     found: bool
     """It was not decided by this engine, but found in the cluster."""
+    ended_unseen: bool = False
+    """Its job had ended when it was found, so the engine's clock does not tell how long that ran."""
     overdue: bool = False
     """It was evicted, and has not stopped in time."""
     running: bool = False

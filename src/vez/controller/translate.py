@@ -3,12 +3,15 @@
 A function that reads an object raises ValueError if the object is malformed.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from vez.api import core, quantity, times, workload
+from msgspec.structs import replace
+
+from vez.api import core, names, quantity, times, workload
 from vez.api.quantity import ResourceList
 from vez.api.workload import PodSetAssignment, PodSetRequest, PodSetTopologyRequest, TopologyAssignment, Workload
+from vez.controller.jobs.base import Job
 from vez.engine.spec import (
     Admission,
     Amounts,
@@ -16,6 +19,7 @@ from vez.engine.spec import (
     PodSet,
     PodSetAdmission,
     Slice,
+    Timing,
     TopologyRequest,
     WorkloadSpec,
 )
@@ -32,7 +36,7 @@ def bare_spec(obj: Workload) -> WorkloadSpec:
 
 
 def _spec(obj: Workload, pod_sets: tuple[PodSet, ...]) -> WorkloadSpec:
-    created = obj.metadata.creation_timestamp
+    created, stats = obj.metadata.creation_timestamp, obj.status.scheduling_stats
     return WorkloadSpec(
         key=obj.metadata.uid,
         namespace=obj.metadata.namespace,
@@ -41,7 +45,33 @@ def _spec(obj: Workload, pod_sets: tuple[PodSet, ...]) -> WorkloadSpec:
         priority=obj.spec.priority or 0,
         created=times.parse_time(created) if created else 0,
         active=obj.spec.active,
+        evictions=sum(each.count for each in stats.evictions if each.reason == "Preempted") if stats else 0,
     )
+
+
+def for_policy(spec: WorkloadSpec, obj: Workload, job: Job | None, label_keys: Iterable[str]) -> WorkloadSpec:
+    """With what a Policy wants to know. That is read from the job itself, so an edit costs no write to the Workload."""
+    source = job.metadata if job else obj.metadata
+    timing = Timing(
+        # Vez does not enforce Kueue's time limit, so it is no promise.
+        declared=_seconds(source.annotations, names.EXPECTED_DURATION_ANNOTATION)
+        or obj.spec.maximum_execution_time_seconds,
+        enforced=job.time_limit if job else None,
+        checkpoint=_seconds(source.annotations, names.CHECKPOINT_INTERVAL_ANNOTATION),
+    )
+    # A Workload has a submitter of its own only if the controller did not make it.
+    key = names.SUBMITTER_ANNOTATION
+    submitter = obj.metadata.annotations.get(key) or source.annotations.get(key, "")
+    labels = {key: source.labels[key] for key in label_keys if key in source.labels}
+    return replace(spec, timing=timing, submitter=submitter, labels=labels)
+
+
+def _seconds(annotations: Mapping[str, str], key: str) -> float | None:
+    """An unreadable duration, which only an object from before the webhook can have, counts as absent."""
+    try:
+        return times.parse_positive_duration(annotations[key]) if key in annotations else None
+    except ValueError:
+        return None
 
 
 def _pod_set(pod_set: workload.PodSet) -> PodSet:

@@ -16,15 +16,14 @@ from aiohttp import web
 from vez.api import kinds, names, review
 from vez.api.config import Configuration
 from vez.api.model import Model
-from vez.api.review import Verdict
+from vez.api.review import Verdict, policies
 from vez.controller import jobs
 from vez.controller.jobs.base import Job
 from vez.controller.mirror import Mirror
 from vez.controller.patches import Json
 from vez.errors import UserError
 
-SUBMITTER_ANNOTATION = "vez.dev/submitter"
-JOBS, DEFAULTS, VALIDATION = "/jobs", "/defaults", "/validation"
+JOBS, DEFAULTS, SUBMITTER, VALIDATION = "/jobs", "/defaults", "/submitter", "/validation"
 MAX_BODY_BYTES = 7 * 2**20  # The API server takes objects of up to 3 MiB, and an update brings two.
 
 _REVIEWED = {kind.name for kind in review.REVIEWED_KINDS}
@@ -69,7 +68,8 @@ class Webhooks:
     async def serve(self, host: str, port: int, tls: ssl.SSLContext) -> AsyncIterator[str]:
         """Yields the URL. Port 0 is any that is free."""
         app = web.Application(client_max_size=MAX_BODY_BYTES)
-        for path, judge in ((JOBS, self.job), (DEFAULTS, self.defaults), (VALIDATION, self.validation)):
+        judges = {JOBS: self.job, DEFAULTS: self.defaults, SUBMITTER: self.submitter, VALIDATION: self.validation}
+        for path, judge in judges.items():
             app.router.add_post(path, partial(self._handle, judge))
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await runner.setup()
@@ -95,27 +95,54 @@ class Webhooks:
     def defaults(self, request: Request) -> Answer:
         return review.defaults(request.kind.kind, request.object), Verdict()
 
+    def submitter(self, request: Request) -> Answer:
+        return _stamp(request), Verdict()
+
     def validation(self, request: Request) -> Answer:
-        return [], review.review(request.kind.kind, request.object, request.old_object)
+        verdict = review.review(request.kind.kind, request.object, request.old_object)
+        if request.kind.kind == kinds.WORKLOAD.name:
+            self._expect_policy(request, (request.object.get("spec") or {}).get("queueName", ""), verdict)
+        return [], verdict
 
     def job(self, request: Request) -> Answer:
         adapter, job, old = self._adapters[request.kind.kind], request.object, request.old_object
         patch = self._hold(adapter, job, request.namespace) if old is None else []
-        submitter = request.user_info.username if old is None else _annotations(old).get(SUBMITTER_ANNOTATION)
-        if _annotations(job).get(SUBMITTER_ANNOTATION) != submitter:
-            patch.append(_set(job, ("metadata", "annotations", SUBMITTER_ANNOTATION), submitter))
-        return patch, review.review(request.kind.kind, job, old)
+        patch += _stamp(request)
+        verdict = review.review(request.kind.kind, job, old)
+        self._expect_policy(request, _queue_name(job), verdict)
+        return patch, verdict
+
+    def _expect_policy(self, request: Request, queue_name: str, verdict: Verdict) -> None:
+        """A LocalQueue that is not there yet may lead anywhere, so then any Policy will do."""
+        queue = self._mirror.get(kinds.LOCAL_QUEUE, queue_name, request.namespace)
+        present = self._mirror.objects(kinds.POLICY).values()
+        if not any(queue is None or policy.spec.covers(queue.spec.cluster_queue) for policy in present):
+            policies.warn_without_policy(_annotations(request.object), _annotations(request.old_object or {}), verdict)
 
     def _hold(self, adapter: type[Job], job: Json, namespace: str) -> list[Json]:
         """Give a new job its queue, and suspend it. The API server has applied the namespace selector."""
         patch = []
-        queued = bool(((job.get("metadata") or {}).get("labels") or {}).get(names.QUEUE_LABEL))
+        queued = bool(_queue_name(job))
         if not queued and self._mirror.get(kinds.LOCAL_QUEUE, names.DEFAULT_LOCAL_QUEUE, namespace):
             patch.append(_set(job, ("metadata", "labels", names.QUEUE_LABEL), names.DEFAULT_LOCAL_QUEUE))
             queued = True
         if queued or self._config.manage_jobs_without_queue_name:
             patch.append(_set(job, adapter.suspend_path, True))
         return patch
+
+
+def _stamp(request: Request) -> list[Json]:
+    """The submitter is whoever creates the object, whatever it says, and stays so."""
+    key, old = names.SUBMITTER_ANNOTATION, request.old_object
+    submitter = request.user_info.username if old is None else _annotations(old).get(key)
+    if _annotations(request.object).get(key) == submitter:
+        return []
+    return [_set(request.object, ("metadata", "annotations", key), submitter)]
+
+
+def _queue_name(job: Json) -> str:
+    labels: dict[str, str] = (job.get("metadata") or {}).get("labels") or {}
+    return labels.get(names.QUEUE_LABEL, "")
 
 
 def _annotations(obj: Json) -> dict[str, str]:

@@ -5,7 +5,7 @@ import re
 from vez.api import labels, names, workload
 from vez.api.core import Job
 from vez.api.meta import ObjectMeta
-from vez.api.review import gates, templates, topology, unsupported
+from vez.api.review import gates, policies, templates, topology, unsupported
 from vez.api.verdict import Verdict, show
 
 _QUEUE = f"metadata.labels[{names.QUEUE_LABEL}]"
@@ -41,6 +41,8 @@ def check_job(job: Job, verdict: Verdict) -> None:
         for key in (names.REQUIRED_TOPOLOGY_ANNOTATION, names.PREFERRED_TOPOLOGY_ANNOTATION):
             if key in template.metadata.annotations:
                 verdict.refuse(f"{_POD_ANNOTATIONS}[{key}]", f"cannot be combined with {_ELASTIC}; remove one")
+    policies.check_annotations(metadata, verdict)
+    policies.check_misplaced(template.metadata.annotations, _POD_ANNOTATIONS, verdict)
     unsupported.check_metadata(metadata, verdict)
     unsupported.check_job_keys(metadata, template.metadata, verdict)
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from vez.api import labels, names, quantity
 from vez.api.meta import is_true
-from vez.api.review import flavors, gates, templates, unsupported
+from vez.api.review import flavors, gates, policies, templates, unsupported
 from vez.api.verdict import Verdict, show
 from vez.api.workload import (
     Admission,
@@ -35,6 +35,7 @@ def check_workload(workload: Workload, verdict: Verdict) -> None:
     _check_priority(spec, verdict)
     gates.check(workload.metadata, verdict)
     _check_status(workload, verdict)
+    policies.check_annotations(workload.metadata, verdict)
     unsupported.check_metadata(workload.metadata, verdict)
     if spec.maximum_execution_time_seconds is not None:
         unsupported.warn("spec.maximumExecutionTimeSeconds", "execution time limits", verdict)

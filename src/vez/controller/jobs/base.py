@@ -74,6 +74,11 @@ class Job(ABC):
     def stopping(self) -> bool:
         """Whether `suspend` has been applied, and `restore` has more to do."""
 
+    @property
+    @abstractmethod
+    def time_limit(self) -> int | None:
+        """The seconds of running after which its own controller ends it."""
+
     @abstractmethod
     def counts(self) -> list[int]:
         """The pods in each pod set."""

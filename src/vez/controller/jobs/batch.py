@@ -43,6 +43,10 @@ class BatchJob(Job):
     def stopping(self) -> bool:
         return names.STOPPING_ANNOTATION in self.metadata.annotations
 
+    @property
+    def time_limit(self) -> int | None:
+        return self.obj.spec.active_deadline_seconds
+
     def counts(self) -> list[int]:
         spec = self.obj.spec
         return [spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)]

@@ -1,0 +1,57 @@
+"""The one object in which the controller keeps what the Policies have learnt, and shows their holds."""
+
+# ruff: noqa: RUF012 (msgspec gives each instance its own empty list or dict)
+
+from msgspec import field
+
+from vez.api.meta import ObjectMeta
+from vez.api.model import Model, Timestamp, always
+from vez.api.policy import API_VERSION
+
+NAME = "vez"
+FORMAT = 1
+"""Raised when a field changes its meaning. A controller reads only the format that it writes."""
+
+
+class Hold(Model, kw_only=True):
+    """The nodes and quota that are kept for a waiting job."""
+
+    job: str
+    """As namespace/name. A Workload that no job owns stands for itself."""
+    workload_uid: str
+    expected_start: Timestamp | None = None
+    node_count: int = 0
+    nodes: list[str] = []
+    """The first of them, where there are very many."""
+    since: Timestamp
+    backfill_until: Timestamp | None = None
+    idle_gpu_seconds: float = 0
+
+
+class TeamUsage(Model, kw_only=True):
+    """A team's past GPU-hours under one Policy, decayed."""
+
+    policy: str
+    name: str
+    gpu_hours: float
+
+
+class Durations(Model, kw_only=True):
+    """The latest figures for one user and sort of job."""
+
+    of: str
+    latest: list[float]
+
+
+class PolicyMemory(Model, kw_only=True):
+    """The holds, and what the Policies have learnt. The controller writes it, and losing it costs only accuracy."""
+
+    api_version: str = always(API_VERSION)
+    kind: str = always("PolicyMemory")
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    format: int = 0
+    written: Timestamp | None = None
+    holds: list[Hold] = []
+    teams: list[TeamUsage] = []
+    durations: list[Durations] = []
+    """The most recently added to come first."""
