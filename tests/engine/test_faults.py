@@ -297,3 +297,17 @@ def test_jobs_evicted_together_free_their_room_together():
     world.queue("unrelated", 1)
     assert world.stop("b1") == set()
     assert world.stop("b2") == {"large"}
+
+
+def test_in_a_crowd_freed_room_goes_to_its_owner_and_then_by_priority():
+    world = World()
+    world.fleet(node("n1"), node("n2"))
+    for index in range(40):
+        world.queue(f"q{index}", 8 if index < 2 else 0, cohortName="pool")
+    for key in ("first", "second"):
+        world.submit(key, "q39", 8)
+    for index in range(2, 39):
+        world.submit(f"borrower{index}", f"q{index}", 8, priority=100 - abs(index - 20))
+    world.submit("owner", "q0", 8)
+    assert world.finish("first") == {"second", "owner"}
+    assert world.finish("second") == {"owner", "borrower20"}

@@ -195,7 +195,9 @@ class RandomWorld(World):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_nothing_is_overbooked_or_left_waiting(seed):
+def test_nothing_is_overbooked_or_left_waiting(seed, monkeypatch):
+    if seed % 3 == 0:
+        monkeypatch.setattr("vez.engine.catalog.CROWD", 1)
     world = RandomWorld(seed)
     for index in range(100):
         world.step(index)

@@ -3,6 +3,7 @@
 Start with `engine.Engine` for what goes in and out, and with `scheduler.Scheduler.cycle` for how it decides.
 """
 
-from vez.engine.engine import ClusterObject, Engine
+from vez.engine.engine import Engine
+from vez.engine.intake import ClusterObject
 
 __all__ = ["ClusterObject", "Engine"]

@@ -8,7 +8,7 @@ follows the other at once.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from vez.engine.catalog import Catalog
@@ -21,6 +21,10 @@ GATHER_SECONDS = 1.0
 """How long parked workloads wait for the rest of several evicted ones, lest small jobs nibble the room as it frees."""
 
 
+SWEEP_SECONDS = 0.5
+_SWEPT_AT_ONCE = 4
+
+
 @dataclass(slots=True)
 class _Tree:
     active: dict[ClusterQueue, None] = field(default_factory=dict)
@@ -28,6 +32,12 @@ class _Tree:
     in_full_swing: bool = False
     """Parked or new workloads are having their turn, so there is nobody for whom to put a wake off."""
     last_eviction: float = -GATHER_SECONDS
+
+
+@dataclass(slots=True)
+class _Offer:
+    queues: dict[ClusterQueue, None] = field(default_factory=dict)
+    nodes: dict[Node, None] = field(default_factory=dict)
 
 
 class Agenda:
@@ -41,12 +51,17 @@ class Agenda:
         self._stirred: dict[QuotaNode, None] = {}
         """The roots in which the next cycle may get further than the last."""
         self._reminders: dict[ClusterQueue, float] = {}
-        self._offers: dict[QuotaNode, dict[Node, None]] = {}
-        """The roots whose parked workloads have yet to hear of freed room, with the nodes that it is on."""
+        self._offers: dict[QuotaNode, _Offer] = {}
+        """By root, freed room that the parked workloads have yet to hear of."""
+        self._risen: dict[Hashable, None] = {}
+        """The owners of gauges that have risen, for as long as some crowded queue may profit."""
+        self._sweep: list[ClusterQueue] = []
+        self._sweep_again = False
+        self._sweep_at = math.inf
 
     @property
     def busy(self) -> bool:
-        return bool(self._stirred) or any(not self._gathering(root) for root in self._offers)
+        return bool(self._stirred or self._risen) or any(not self._gathering(root) for root in self._offers)
 
     @property
     def gathering(self) -> bool:
@@ -55,7 +70,7 @@ class Agenda:
     @property
     def next_timer(self) -> float:
         gathered = (self._tree(root).last_eviction + GATHER_SECONDS for root in self._offers)
-        return min((*gathered, *self._reminders.values()), default=math.inf)
+        return min((*gathered, *self._reminders.values(), self._sweep_at), default=math.inf)
 
     @property
     def moving(self) -> bool:
@@ -80,7 +95,9 @@ class Agenda:
         self._tree(queue.root).last_eviction = self.now
 
     def freed(self, queue: ClusterQueue, nodes: Iterable[Node] = ()) -> None:
-        self._offers.setdefault(queue.root, {}).update(dict.fromkeys(nodes))
+        offer = self._offers.setdefault(queue.root, _Offer())
+        offer.queues[queue], queue.eased = None, True
+        offer.nodes |= dict.fromkeys(nodes)
         self.stir(queue)
 
     def offer(self, queue: ClusterQueue, nodes: Iterable[Node] = ()) -> None:
@@ -98,16 +115,37 @@ class Agenda:
         for queue in [queue for queue, at in self._reminders.items() if at <= now]:
             del self._reminders[queue]
             self._wake([queue])
+        if now >= self._sweep_at:
+            self._sweep_on()
 
     def freed_nodes(self, nodes: Iterable[Node]) -> None:
         for name in dict.fromkeys(tree.flavor for node in nodes for tree in node.trees):
-            self._wake(self._catalog.flavors[name].queues)
+            flavor = self._catalog.flavors[name]
+            if flavor.crowded:
+                self._rise([name])
+                for queue in flavor.strict_queues:
+                    self.stir(queue)
+            else:
+                self._wake(flavor.queues)
 
-    def take(self) -> list[ClusterQueue]:
-        """The queues of the next cycle. Their trees then rest unless they are stirred again."""
+    def take(self, foremost: Callable[[Iterable[Hashable]], ClusterQueue | None]) -> list[ClusterQueue]:
+        """The queues of the next cycle. Their trees then rest unless they are stirred again.
+
+        Of the crowded queues, each cycle calls the one that is `foremost` among those that freed room can help.
+        """
         for root in [root for root in self._offers if self._offer_is_due(root)]:
-            self._wake(queues_under(root))
-            self.freed_nodes(self._offers.pop(root))
+            offer = self._offers.pop(root)
+            if root in self._catalog.crowded_roots:
+                self._wake(offer.queues)
+                self._rise(node for queue in offer.queues for node in queue.lineage())
+            else:
+                self._wake(queues_under(root))
+            self.freed_nodes(offer.nodes)
+        if self._risen:
+            if called := foremost(self._risen):
+                self._wake([called])
+            else:
+                self._risen = {}
         queues: list[ClusterQueue] = []
         for root in self._stirred:
             tree = self._trees[root]
@@ -128,14 +166,29 @@ class Agenda:
         trees, stirred, offers = self._trees, self._stirred, self._offers
         self._trees, self._stirred, self._offers = {}, {}, {}
         for root, tree in trees.items():
-            for queue in dict.fromkeys([*tree.active, *(queues_under(root) if root in offers else ())]):
-                new = self._tree(queue.root)
-                new.active[queue] = None
-                new.last_eviction = max(new.last_eviction, tree.last_eviction)
-                if root in offers:
-                    self.freed(queue, offers[root])
-                elif root in stirred:
+            if root.root is root:
+                self._tree(root).last_eviction = tree.last_eviction
+            for queue in tree.active:
+                self._tree(queue.root).active[queue] = None
+                if root in stirred:
                     self.stir(queue)
+        for offer in offers.values():
+            for queue in offer.queues:
+                self.freed(queue, offer.nodes)
+
+    def _rise(self, owners: Iterable[Hashable]) -> None:
+        self._risen |= dict.fromkeys(owners)
+        self._sweep_again = True
+        self._sweep_at = min(self._sweep_at, self.now + SWEEP_SECONDS)
+
+    def _sweep_on(self) -> None:
+        """Gauges do not tell who could now evict or backfill, so such queues have a try in turn."""
+        if self._sweep_again and not self._sweep:
+            self._sweep = [queue for queue in self._catalog.queues.values() if queue.unwatched]
+            self._sweep_again = False
+        self._wake(self._sweep[-_SWEPT_AT_ONCE:])
+        del self._sweep[-_SWEPT_AT_ONCE:]
+        self._sweep_at = self.now + SWEEP_SECONDS if self._sweep or self._sweep_again else math.inf
 
     def _tree(self, root: QuotaNode) -> _Tree:
         if root not in self._trees:
@@ -144,6 +197,7 @@ class Agenda:
 
     def _wake(self, queues: Iterable[ClusterQueue]) -> None:
         for queue in queues:
+            queue.unwatched = False
             if queue.line.shapes:
                 queue.line.wake()
                 self.retried[queue] = None

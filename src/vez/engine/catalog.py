@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import TypeVar
 
@@ -16,6 +17,8 @@ from vez.engine.quota import Quota, QuotaNode, read_quotas
 from vez.engine.spec import FlavorResource
 
 MAX_COHORT_DEPTH = 64
+CROWD = 16
+"""Up to this many queues that share quota or nodes all have a turn whenever room is freed, exactly as in Kueue."""
 
 _T = TypeVar("_T")
 
@@ -28,6 +31,7 @@ class Catalog:
         self.cohorts: dict[str, QuotaNode] = {}
         self.locals: dict[tuple[str, str], LocalQueue] = {}
         self.flavors: dict[str, Flavor] = {}
+        self.crowded_roots: set[QuotaNode] = set()
         self.stale = False
         self._fleet = fleet
         self._usage_ordering = usage_ordering
@@ -112,16 +116,26 @@ class Catalog:
     def link(self) -> list[ClusterQueue]:
         """Rebuild what is derived. Returns the ClusterQueues for which anything may have changed."""
         self.queues = {name: q for name, q in sorted(self.queues.items()) if q.exists or q.reserving or q.locals}
-        before = {queue: (queue.problem, queue.groups, queue.root.name, queue.rules) for queue in self.queues.values()}
+        before = {
+            queue: (queue.problem, queue.groups, queue.root.name, queue.rules, queue.crowded)
+            for queue in self.queues.values()
+        }
         self._link_flavors()
         self._link_cohorts()
         for queue in self.queues.values():
             self._link_queue(queue)
+        sizes = Counter(queue.root for queue in self.queues.values())
+        self.crowded_roots = {root for root, size in sizes.items() if size > CROWD}
+        for flavor in self.flavors.values():
+            flavor.crowded = bool(flavor.levels) and len(flavor.queues) > CROWD
+            flavor.strict_queues = [queue for queue in flavor.queues if queue.strict]
+        for queue in self.queues.values():
+            queue.crowded = queue.root in self.crowded_roots or any(self.flavors[n].crowded for n in queue.flavors)
 
         edited = [
             q
             for q, old in before.items()
-            if q.name in self._edited or old != (q.problem, q.groups, q.root.name, q.rules)
+            if q.name in self._edited or old != (q.problem, q.groups, q.root.name, q.rules, q.crowded)
         ]
         roots = {queue.root for queue in edited}
         roots |= {self.cohorts[name].root for name in self._edited_cohorts if name in self.cohorts}
@@ -143,23 +157,24 @@ class Catalog:
             flavor.uproot()
 
     def _link_cohorts(self) -> None:
-        self.cohorts = {}
+        former, self.cohorts = self.cohorts, {}
         for queue in self.queues.values():
-            queue.parent = self._cohort(queue.spec.cohort_name)
+            queue.parent = self._cohort(queue.spec.cohort_name, former)
             if queue.parent:
                 queue.parent.children.append(queue)
         for name in self._cohort_specs:
-            self._cohort(name)
+            self._cohort(name, former)
         for node in (*self.queues.values(), *self.cohorts.values()):
             if node.parent is None:
                 node.sum_up()
 
-    def _cohort(self, name: str) -> QuotaNode | None:
+    def _cohort(self, name: str, former: dict[str, QuotaNode]) -> QuotaNode | None:
         """The cohort of that name, made if need be; None for no name, and under a cycle."""
         if name and name not in self.cohorts and not self._bottomless(name):
-            cohort = self.cohorts[name] = QuotaNode(name)
+            cohort = self.cohorts[name] = former.get(name) or QuotaNode(name)
+            cohort.children, cohort.usage = [], {}
             parent, cohort.quotas, cohort.weight = self._cohort_specs.get(name, ("", {}, 1.0))
-            cohort.parent = self._cohort(parent)
+            cohort.parent = self._cohort(parent, former)
             if cohort.parent:
                 cohort.parent.children.append(cohort)
         return self.cohorts.get(name)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from vez.engine.gauges import Gauge, Threshold
 from vez.engine.nodes import repelling, untolerated
 from vez.engine.placement import Request
 from vez.engine.queues import ClusterQueue, Flavor
@@ -30,6 +31,8 @@ class Option:
     flavor: Flavor
     quota: Usage
     gangs: list[Gang]
+    thresholds: list[Threshold]
+    """All must be reached for it to fit."""
 
 
 @dataclass(slots=True, eq=False)
@@ -41,7 +44,7 @@ class Need:
 
 
 class Demand:
-    __slots__ = ("counts", "needs", "pod_sets", "queue", "refusal", "totals")
+    __slots__ = ("certain", "counts", "needs", "pod_sets", "queue", "refusal", "totals")
 
     def __init__(
         self, queue: ClusterQueue, pod_sets: tuple[PodSet, ...], counts: Sequence[int], excluded: tuple[str, ...]
@@ -60,6 +63,8 @@ class Demand:
             groups.setdefault((pod_set.topology and pod_set.topology.group) or index, []).append(index)
         for members in groups.values():
             self.refusal = self.refusal or self._add_needs(members)
+        self.certain = [each for need in self.needs if len(need.options) == 1 for each in need.options[0].thresholds]
+        """The thresholds that no choice of flavor gets round."""
 
     def possible(self) -> bool:
         """A quick test, which only errs towards yes, of whether it fits without evicting anything."""
@@ -72,6 +77,35 @@ class Demand:
             else:
                 return False
         return True
+
+    def shortfalls(self, readings: Mapping[Gauge, int]) -> list[Threshold] | None:
+        """None if it is `possible`. Else thresholds of which one must be reached before it can be."""
+        for need in () if self.refusal else self.needs:
+            short = []
+            for option in need.options:
+                for threshold in option.thresholds:
+                    if readings[threshold[0]] < threshold[1]:
+                        short.append(threshold)
+                        break
+                else:
+                    break
+            else:
+                return short
+        return [] if self.refusal else None
+
+    def borrows(self) -> bool:
+        """Whether some need goes beyond its queue's own quota in every flavor."""
+        total, usage = self.queue.total, self.queue.usage
+        for need in self.needs:
+            for option in need.options:
+                for key, amount in option.quota.items():
+                    if usage.get(key, 0) + amount > total.get(key, 0):
+                        break
+                else:
+                    break
+            else:
+                return True
+        return False
 
     def possible_ever(self) -> bool:
         """Whether it could fit if every other workload left."""
@@ -104,7 +138,10 @@ class Demand:
                     mismatches.append(f"{flavor.name} {cause}")
                 else:
                     quota = {(flavor.name, resource): amount for resource, amount in amounts.items()}
-                    need.options.append(Option(flavor, quota, self._gangs(flavor, members)))
+                    gangs = self._gangs(flavor, members)
+                    thresholds = [Threshold(gang.request.gauge, gang.pods) for gang in gangs]
+                    thresholds += [Threshold(self.queue.gauge(key), amount) for key, amount in quota.items() if amount]
+                    need.options.append(Option(flavor, quota, gangs, thresholds))
             if not need.options:
                 return NoMatchingFlavor(self.pod_sets[members[0]].name, tuple(mismatches))
             self.needs.append(need)

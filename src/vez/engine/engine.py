@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 
-from vez.api import core, quantity, times
-from vez.api import queues as api
 from vez.api.config import Configuration
-from vez.api.policy import Policy
-from vez.engine import explain, invariants, reasons, status
+from vez.engine import invariants, reasons, status
 from vez.engine.agenda import Agenda
 from vez.engine.catalog import Catalog
 from vez.engine.demand import constraints_on
+from vez.engine.explain import Explainer
+from vez.engine.intake import ClusterObject, Intake
 from vez.engine.ledger import Ledger
-from vez.engine.nodes import Fleet, Node, Pod, footprint
+from vez.engine.nodes import Fleet
 from vez.engine.nomination import Nominator
 from vez.engine.policy.books import Books
 from vez.engine.policy.planner import Planner
@@ -21,20 +20,8 @@ from vez.engine.queues import LocalQueue
 from vez.engine.roster import Roster
 from vez.engine.scheduler import Scheduler
 from vez.engine.spec import Admission, Amounts, Decision, Memory, QueueStatus, WorkloadSpec
-from vez.engine.usage import Decay, History
+from vez.engine.usage import Decay
 from vez.engine.workload import State, Workload, lifted
-
-ClusterObject = (
-    api.ClusterQueue
-    | api.Cohort
-    | api.LocalQueue
-    | api.ResourceFlavor
-    | api.Topology
-    | api.AdmissionCheck
-    | Policy
-    | core.Namespace
-    | core.Node
-)
 
 
 class Engine:
@@ -53,9 +40,12 @@ class Engine:
         self._ledger = Ledger(self._fleet, self._catalog, decay, self._books, leaving)
         self._scheduler = Scheduler(self._ledger, self._agenda, self._nominator, self._planner, self._books)
         self._roster = Roster(self._catalog, self._ledger, self._agenda, self._scheduler, self._books)
+        self._intake = Intake(
+            self._fleet, self._catalog, self._ledger, self._agenda, self._nominator, self._planner, self._roster
+        )
+        self._explainer = Explainer(self._agenda, self._nominator, self._planner, self._roster)
         self._agenda.now = now
         self._next_sample = now + decay.interval if decay else math.inf
-        self._held: set[Workload] = set()
         self._former_preemptors: dict[str, None] = {}
 
     # Time
@@ -66,7 +56,7 @@ class Engine:
         self._books.accrue()
         now = self._agenda.now
         if self._ledger.decay and now >= self._next_sample:
-            self._link()
+            self._intake.link()
             self._next_sample = now + self._ledger.decay.interval
             for local in self._catalog.locals.values():
                 self._ledger.sample(local, now)
@@ -83,117 +73,17 @@ class Engine:
 
     def apply(self, source: ClusterObject) -> None:
         """Take in a new or changed object. Raises ValueError, and changes nothing, if it is malformed."""
-        self._store(source, exists=True)
+        self._intake.store(source, exists=True)
 
     def delete(self, source: ClusterObject) -> None:
-        self._store(source, exists=False)
-
-    def _store(self, source: ClusterObject, exists: bool) -> None:
-        name, catalog = source.metadata.name, self._catalog
-        match source:
-            case core.Node():
-                self._set_node(name, source if exists else None)
-            case core.Namespace():
-                self._set_namespace(name, source.metadata.labels if exists else {})
-            case api.LocalQueue():
-                self._set_local_queue(source, exists)
-            case api.ClusterQueue():
-                catalog.set_queue(name, source if exists else None)
-            case api.Cohort():
-                catalog.set_cohort(name, source if exists else None)
-            case api.ResourceFlavor():
-                catalog.set_flavor(name, source if exists else None)
-            case api.Topology():
-                catalog.set_topology(name, source if exists else None)
-            case Policy():
-                catalog.set_policy(name, source if exists else None)
-            case api.AdmissionCheck():
-                catalog.set_check(name, source if exists else None)
-
-    def _set_node(self, name: str, source: core.Node | None) -> None:
-        node = self._fleet.node(name)
-        labels = node.labels
-        if self._fleet.update(name, source):
-            self._planner.reconsider()
-            for flavor in self._catalog.flavors.values():
-                if flavor.selects(labels) or flavor.selects(node.labels):
-                    if labels != node.labels:
-                        flavor.uproot()
-                    for queue in flavor.queues:
-                        self._agenda.freed(queue)
-        self._fleet.discard_if_gone(node)
-
-    def _set_namespace(self, name: str, labels: dict[str, str]) -> None:
-        if self._catalog.set_namespace(name, labels):
-            self._link()
-            for local in [local for local in self._catalog.locals.values() if local.namespace == name]:
-                self._refile(local)
-
-    def _set_local_queue(self, source: api.LocalQueue, exists: bool) -> None:
-        spec = source.spec if exists else None
-        weight = quantity.to_float(spec.fair_sharing.weight) if spec else 1.0
-        local = self._catalog.local(source.metadata.namespace, source.metadata.name)
-        if spec != local.spec:
-            if spec and not local.spec:
-                local.history = _recorded_history(source) or History(at=self._agenda.now)
-            queue = self._catalog.queue(spec.cluster_queue) if spec else None
-            if queue is not local.queue:
-                for workload in local.workloads:
-                    self._roster.set_aside(workload)
-                local.attach(queue)
-            local.spec, local.weight = spec, weight
-            if local.workloads:
-                self._link()
-            self._refile(local)
-        self._catalog.discard_if_gone(local)
-
-    def _refile(self, local: LocalQueue) -> None:
-        self._ledger.rescore(local)
-        for workload in list(local.workloads):
-            self._roster.file(workload)
-        if local.queue:
-            self._agenda.stir(local.queue)
-
-    def _link(self) -> None:
-        """Work out the consequences of changes to the administrator's objects."""
-        if self._catalog.stale:
-            changed = self._catalog.link()
-            self._agenda.regroup()
-            self._planner.reconsider()
-            self._nominator.era += 1
-            for queue in changed:
-                queue.line.forget_demands()
-                for local in list(queue.locals):
-                    self._refile(local)
-                for workload in [each for running in queue.running.values() for each in running]:
-                    self._roster.file(workload)
-                self._agenda.freed(queue)
-
-    # Pods
+        self._intake.store(source, exists=False)
 
     def set_pod(self, key: str, node: str, requests: Amounts, workload: str | None, terminating: bool = False) -> None:
         """A pod that is bound and has not ended. One of no workload counts as use until it is gone."""
-        pod = Pod(self._fleet.node(node), footprint(requests), workload, terminating and workload is not None)
-        if self._fleet.pods.get(key) == pod:
-            return
-        before = self._fleet.pop_pod(key)
-        self._fleet.put_pod(key, pod)
-        owner = self._roster.workloads.get(workload or "")
-        if owner and owner.holds_quota and not pod.leaving and (left := self._ledger.follow(owner, pod)):
-            self._agenda.freed_nodes([left])
-        self._recount(pod.node)
-        if before and before.node is not pod.node:
-            self._recount(before.node)
+        self._intake.set_pod(key, node, requests, workload, terminating)
 
     def remove_pod(self, key: str) -> None:
-        if pod := self._fleet.pop_pod(key):
-            self._recount(pod.node)
-
-    def _recount(self, node: Node) -> None:
-        if node.recount():
-            self._planner.replan()
-            self._agenda.freed_nodes([node])
-        self._fleet.discard_if_gone(node)
+        self._intake.remove_pod(key)
 
     # Workloads
 
@@ -201,7 +91,7 @@ class Engine:
         """Take in a new or changed workload. One that is admitted keeps its booking."""
         known = self._roster.workloads.get(spec.key)
         if known is None or known.spec != spec:
-            self._link()
+            self._intake.link()
             workload = self._roster.enter(spec)
             self._roster.file(workload)
             if known is None and workload.lane and workload.local.queue:
@@ -216,7 +106,7 @@ class Engine:
         preemptor: str | None = None,
     ) -> None:
         """Book an admission that was found in the cluster, as it is and whether or not it fits."""
-        self._link()
+        self._intake.link()
         workload = self._roster.enter(spec)
         self._roster.vacate(workload)
         self._ledger.open(workload, self._ledger.read(spec, admission), since)
@@ -241,7 +131,7 @@ class Engine:
     def release(self, key: str) -> None:
         """The workload has stopped, or its admission was never recorded. It waits again, in its old place."""
         if workload := self._in_state(key, State.ADMITTED, State.LEAVING, State.STUCK):
-            self._link()
+            self._intake.link()
             if workload.state is State.ADMITTED:
                 self._ledger.charge_history(workload, self._agenda.now, -1)
             self._roster.vacate(workload)
@@ -275,7 +165,7 @@ class Engine:
 
     def decide(self) -> list[Decision]:
         """Run one cycle, which may decide nothing. Call it for as long as the engine is `busy`."""
-        self._link()
+        self._intake.link()
         while self._former_preemptors:
             if workload := self._in_state(self._former_preemptors.popitem()[0], State.WAITING):
                 self._scheduler.due[workload] = None
@@ -287,42 +177,14 @@ class Engine:
 
     def reason(self, key: str) -> reasons.Reason | None:
         """Why the workload waits. None if it does not, or if it is about to have its turn."""
-        self._link()
+        self._intake.link()
         workload = self._roster.workloads.get(key)
-        if workload is None or workload.holds_quota:
-            return None
-        if workload.victims is not None:
-            return reasons.AwaitingVictims(len(workload.victims))
-        return self._why(workload) if workload.lane else self._roster.obstacle(workload)
-
-    def _why(self, workload: Workload) -> reasons.Reason | None:
-        queue = workload.local.queue
-        assert queue
-        if self._agenda.unsettled(queue):
-            return None
-        return explain.why_blocked(self._nominator, self._planner, queue, workload)
+        return self._explainer.reason(workload) if workload else None
 
     def take_reason_changes(self) -> list[str]:
         """The waiting workloads that have a first reason, or another kind of reason, since the last call."""
-        self._link()
-        untold, self._roster.untold = self._roster.untold | self._scheduler.claimants, {}
-        held = self._planner.holds
-        untold |= dict.fromkeys(self._held ^ held.keys())
-        self._held = set(held)
-        retried, self._agenda.retried = self._agenda.retried, {}
-        shapes = dict.fromkeys(shape for queue in retried for shape in queue.line.shapes.values())
-        for shape in shapes | dict.fromkeys(each.shape for each in untold if each.lane):
-            reason = self._why(next((each for each in shape.workloads() if each not in held), None) or shape.first())
-            if reason is None:
-                waiting = dict.fromkeys(shape.workloads())
-                self._roster.untold |= {each: None for each in untold if each in waiting} or {shape.first(): None}
-                untold = {each: None for each in untold if each not in waiting}
-            elif reason.kind != shape.reported:
-                shape.reported = reason.kind
-                untold |= dict.fromkeys(shape.workloads())
-        return [
-            workload.key for workload in untold if not workload.holds_quota and workload.key in self._roster.workloads
-        ]
+        self._intake.link()
+        return [workload.key for workload in self._explainer.take_changes(self._scheduler.claimants)]
 
     def memory(self) -> Memory:
         return self._books.memory()
@@ -354,7 +216,7 @@ class Engine:
 
     def overbooked(self, key: str) -> bool:
         """Whether the workload's booking passes a quota limit or overfills a node."""
-        self._link()
+        self._intake.link()
         workload = self._in_state(key, State.ADMITTED)
         if workload is None:
             return False
@@ -363,23 +225,23 @@ class Engine:
 
     def cluster_queue_status(self, name: str) -> QueueStatus:
         queue = self._catalog.queue(name)
-        self._link()
+        self._intake.link()
         with lifted(self._scheduler.claimants):
             return status.of_cluster_queue(queue, fair_sharing=bool(self._nominator.strategies))
 
     def local_queue_status(self, namespace: str, name: str) -> QueueStatus:
-        self._link()
+        self._intake.link()
         return status.of_local_queue(self._catalog.locals.get((namespace, name)) or LocalQueue(namespace, name))
 
     def cohort_share(self, name: str) -> int | None:
-        self._link()
+        self._intake.link()
         cohort = self._catalog.cohorts.get(name)
         with lifted(self._scheduler.claimants):
             return status.weighted_share(cohort) if cohort and self._nominator.strategies else None
 
     def check(self) -> None:
         """Recompute every derived figure from scratch. Raises AssertionError if one differs."""
-        self._link()
+        self._intake.link()
         invariants.check(self._fleet, self._catalog, self._ledger, self._scheduler, self._roster)
         invariants.check_plans(self._fleet, self._books, self._planner, self._roster)
         if not self.busy and not self._agenda.gathering:
@@ -391,11 +253,3 @@ def _decay(config: Configuration) -> Decay | None:
     if sharing is None:
         return None
     return Decay(float(sharing.usage_half_life_time), float(sharing.usage_sampling_interval), sharing.resource_weights)
-
-
-def _recorded_history(source: api.LocalQueue) -> History | None:
-    record = source.status.fair_sharing.admission_fair_sharing_status if source.status.fair_sharing else None
-    if record is None:
-        return None
-    consumed = {resource: quantity.to_float(amount) for resource, amount in record.consumed_resources.items()}
-    return History(consumed, times.parse_time(record.last_update))

@@ -2,28 +2,77 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from vez.engine import reasons
+from vez.engine.agenda import Agenda
 from vez.engine.demand import Demand, Gang, Option
 from vez.engine.nomination import Nominator
 from vez.engine.policy.planner import Planner
 from vez.engine.queues import ClusterQueue
 from vez.engine.reasons import Reason
+from vez.engine.roster import Roster
 from vez.engine.spec import Usage
 from vez.engine.workload import Workload
 
 _HOPE = {"NoRoom": 0, "QuotaInUse": 1, "NoRoomEver": 2, "ExceedsQuota": 3}
 
 
-def why_blocked(nominator: Nominator, planner: Planner, queue: ClusterQueue, workload: Workload) -> Reason:
-    cause = _without_policy(nominator, queue, workload)
-    if hold := planner.holds.get(workload):
-        return reasons.Held(len(hold.plan.nodes), hold.plan.start, workload.shape.sparing)
-    if workload.shape.sparing:
-        return reasons.WaitingIsCheaper(cause)
-    if isinstance(cause, reasons.KeptForAnotherQueue) and (holds := planner.in_the_way(workload)):
-        window = min((hold.promised for hold in holds if hold.rules.spec.backfill.enabled), default=None)
-        return reasons.HeldForAnother(window)
-    return cause
+class Explainer:
+    def __init__(self, agenda: Agenda, nominator: Nominator, planner: Planner, roster: Roster) -> None:
+        self._agenda = agenda
+        self._nominator = nominator
+        self._planner = planner
+        self._roster = roster
+        self._held: dict[Workload, None] = {}
+        """Who had a hold when changes were last taken."""
+
+    def reason(self, workload: Workload) -> Reason | None:
+        queue = workload.local.queue
+        if workload.holds_quota:
+            return None
+        if workload.victims is not None:
+            return reasons.AwaitingVictims(len(workload.victims))
+        if workload.lane is None or queue is None:
+            return self._roster.obstacle(workload)
+        return None if self._agenda.unsettled(queue) else self._why_blocked(queue, workload)
+
+    def take_changes(self, claimants: Iterable[Workload]) -> list[Workload]:
+        """A shape's workloads share a reason, so one is worked out for each shape that has had a try."""
+        held, were_held = dict.fromkeys(self._planner.holds), self._held
+        retried, newcomers = self._agenda.retried, self._roster.untold
+        self._held, self._agenda.retried, self._roster.untold = held, {}, {}
+        newcomers |= {each: None for each in held | were_held if (each in held) != (each in were_held)}
+
+        changed = dict.fromkeys(claimants)
+        shapes = {shape: queue for queue in retried for shape in queue.line.shapes.values()}
+        for workload in newcomers:
+            if workload.lane and (queue := workload.local.queue):
+                shapes[workload.shape] = queue
+                (self._roster.untold if self._agenda.unsettled(queue) else changed)[workload] = None
+            elif not workload.holds_quota and workload.key in self._roster.workloads:
+                changed[workload] = None
+        for shape, queue in shapes.items():
+            if self._agenda.unsettled(queue):
+                self._agenda.retried[queue] = None
+                continue
+            ordinary = (each for lane in shape.lanes.values() for each in lane.workloads if each not in held)
+            kind = self._why_blocked(queue, next(ordinary, shape.first())).kind
+            if kind != shape.reported:
+                shape.reported = kind
+                changed |= dict.fromkeys(shape.workloads())
+        return list(changed)
+
+    def _why_blocked(self, queue: ClusterQueue, workload: Workload) -> Reason:
+        if hold := self._planner.holds.get(workload):
+            return reasons.Held(len(hold.plan.nodes), hold.plan.start, workload.shape.sparing)
+        cause = _without_policy(self._nominator, queue, workload)
+        if workload.shape.sparing:
+            return reasons.WaitingIsCheaper(cause)
+        if isinstance(cause, reasons.KeptForAnotherQueue) and (holds := self._planner.in_the_way(workload)):
+            until = min(hold.backfill_until for hold in holds)
+            return reasons.HeldForAnother(until if until > self._agenda.now else None)
+        return cause
 
 
 def _without_policy(nominator: Nominator, queue: ClusterQueue, workload: Workload) -> Reason:
@@ -76,19 +125,17 @@ def _obstacle(queue: ClusterQueue, option: Option, taken: Usage) -> Reason | Non
 
 def _no_room(gang: Gang, ever: bool) -> Reason:
     request, tree = gang.request, gang.request.tree
-    frees = [node.free for node in tree.nodes if node.accepts(request.constraints)]
-    resource, per_pod = min(request.amounts, key=lambda each: sum(max(0, f.get(each[0], 0)) // each[1] for f in frees))
-    amounts = [max(0, free.get(resource, 0)) for free in frees]
+    survey = request.room().survey()
     return reasons.NoRoom(
         flavor=gang.flavor.name,
         pods=gang.pods,
         fitting=request.most(),
         level=tree.levels[request.within - 1] if request.within else None,
-        resource=resource,
-        per_pod=per_pod,
-        free=sum(amounts),
-        most_on_a_node=max(amounts, default=0),
+        resource=survey.resource,
+        per_pod=dict(request.amounts)[survey.resource],
+        free=survey.free,
+        most_on_a_node=survey.most_on_a_node,
         nodes=len(tree.nodes),
-        accepting=len(frees),
+        accepting=survey.nodes,
         ever=ever,
     )

@@ -52,7 +52,7 @@ def check_settled(catalog: Catalog, nominator: Nominator, planner: Planner) -> N
     """Nothing waits that could start, unless it is behind a StrictFIFO head or a blocked head reserved its quota."""
     for queue in catalog.queues.values():
         head = queue.line.head()
-        if queue.strict and (queue.claimants or not head):
+        if queue.unwatched or (queue.strict and (queue.claimants or not head)):
             continue
         # Where a blocked head reserves, the head that it holds back stays awake, and so does the line behind that.
         reserved = any(other is not queue and other.strict and other.line.shapes for other in catalog.queues.values())

@@ -96,15 +96,6 @@ class Node:
         for tree, leaf in self.trees.items():
             tree.touch(leaf)
 
-    def set_ceiling(self, bit: int, ceiling: Vector | None) -> None:
-        if self.ceilings.get(bit) != ceiling:
-            if ceiling is None:
-                del self.ceilings[bit]
-            else:
-                self.ceilings[bit] = ceiling
-            for tree, leaf in self.trees.items():
-                tree.touch(leaf)
-
     def free_under(self, honoured: int) -> Vector:
         free = self.free
         for bit, ceiling in self.ceilings.items():
@@ -152,8 +143,21 @@ class Node:
 class View:
     """Whose eyes the fleet is seen through at the moment."""
 
-    honoured = 0
-    """The bits of the holds whose ceilings apply."""
+    def __init__(self) -> None:
+        self.honoured = 0
+        """The bits of the holds whose ceilings apply."""
+        self.held: dict[Node, None] = {}
+        """The nodes that have any."""
+
+    def set_ceiling(self, node: Node, bit: int, ceiling: Vector | None) -> None:
+        if node.ceilings.get(bit) != ceiling:
+            self.held[node] = None
+            if ceiling is not None:
+                node.ceilings[bit] = ceiling
+            elif node.ceilings.pop(bit) is not None and not node.ceilings:
+                del self.held[node]
+            for tree, leaf in node.trees.items():
+                tree.touch(leaf)
 
 
 class Fleet:

@@ -14,7 +14,7 @@ from vez.engine.policy.thrift import Thrift
 from vez.engine.queues import ClusterQueue, Flavor
 from vez.engine.spec import FlavorResource
 from vez.engine.victims import classic, fair
-from vez.engine.victims.search import Victims, VictimSearch, may_evict_anyone
+from vez.engine.victims.search import Victims, VictimSearch, evicts_above
 from vez.engine.waiting import Shape
 from vez.engine.workload import Booking, Workload, lifted
 
@@ -64,18 +64,16 @@ class Nominator:
         return demand
 
     def least_demand(self, queue: ClusterQueue, shape: Shape) -> Demand:
-        if all(pod_set.min_count is None for pod_set in shape.pod_sets):
-            return self.demand(queue, shape)
-        return self.demand(queue, shape, tuple(pod_set.min_count or pod_set.count for pod_set in shape.pod_sets))
+        return shape.demands.get(shape.least) or self.demand(queue, shape, shape.least)
 
     def hopeless(self, queue: ClusterQueue, shape: Shape) -> bool:
         """A quick test that is only true if a nomination would find nothing."""
         least = self.least_demand(queue, shape)
-        return bool(least.refusal) or not (least.possible() or may_evict_anyone(queue, shape.priority))
+        return bool(least.refusal) or not (least.possible() or shape.priority > evicts_above(queue))
 
     def nominate(self, workload: Workload, queue: ClusterQueue, evict: bool = True) -> Nomination:
         shape = workload.shape
-        evict = evict and may_evict_anyone(queue, workload.priority)
+        evict = evict and workload.priority > evicts_above(queue)
         if shape.scan.passed:
             later = self._most_pods(workload, queue, shape, shape.scan.passed, evict)
             if later.booking or shape.scan.yielded:

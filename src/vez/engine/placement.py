@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import groupby
 
+from vez.engine.gauges import Gauge
 from vez.engine.nodes import footprint
 from vez.engine.spec import NodeConstraints, PodSet, TopologyRequest
-from vez.engine.topology import Room, Tree
+from vez.engine.topology import Room, Sort, Tree
 
 Spread = dict[int, int]
 """Pods by domain. As a result, pods by node, in the tree's numbering."""
@@ -20,7 +21,7 @@ Spread = dict[int, int]
 class Request:
     """A pod set's wishes, in the terms of one tree."""
 
-    __slots__ = ("amounts", "constraints", "depth", "layers", "required", "scatter", "tree", "within")
+    __slots__ = ("_sort", "amounts", "constraints", "depth", "gauge", "layers", "required", "scatter", "tree", "within")
 
     def __init__(self, tree: Tree, pod_set: PodSet, constraints: NodeConstraints) -> None:
         wish = pod_set.topology or TopologyRequest()
@@ -35,9 +36,11 @@ class Request:
         """Where the search starts."""
         self.within = self.depth if self.required else 0
         """The depth at which one domain must hold every pod."""
+        self._sort = tree.sorts.setdefault(sort := Sort(self.amounts, constraints, self.layers), sort)
+        self.gauge = tree.gauges.setdefault((self._sort, self.within), Gauge(tree.flavor, self.most))
 
     def room(self, empty: bool = False) -> Room:
-        return self.tree.room(self.amounts, self.constraints, self.layers, empty)
+        return self.tree.room(self._sort, empty)
 
     def most(self, empty: bool = False) -> int:
         """The largest number of these pods that can be placed."""
@@ -54,7 +57,7 @@ class Search:
         self._loose = self.room
         """The same pods without their outermost slices, to prefer the domain where the least is left over."""
         if request.layers:
-            self._loose = self.tree.room(request.amounts, request.constraints, request.layers[1:], empty)
+            self._loose = self.tree.room(Sort(request.amounts, request.constraints, request.layers[1:]), empty)
 
     def place(self, pods: int) -> Spread | None:
         request = self.request

@@ -32,6 +32,8 @@ class Flavor:
         self.levels = levels
         """Empty without a topology."""
         self.queues: list[ClusterQueue] = []
+        self.strict_queues: list[ClusterQueue] = []
+        self.crowded = False
         self.planted: Tree | None = None
         self._fleet = fleet
 
@@ -69,6 +71,12 @@ class ClusterQueue(QuotaNode):
         self.group_of: dict[str, int] = {}
         self.topology_only = False
         """Every flavor has a topology, so pods are placed on nodes whether or not they ask for it."""
+        self.crowded = False
+        """It shares quota or nodes with so many queues that it is only woken for room that it can use."""
+        self.unwatched = False
+        """It is crowded, and has parked a shape for which gauges are not the whole story."""
+        self.eased = False
+        """It has given quota back since its shapes were last looked at, so it may no longer need to borrow."""
         self.by_usage = False
         """Admission Fair Sharing orders its line."""
         self.rules: Rules | None = None
@@ -83,6 +91,9 @@ class ClusterQueue(QuotaNode):
     @property
     def strict(self) -> bool:
         return self.spec.queueing_strategy == "StrictFIFO"
+
+    def has_own_quota_left(self) -> bool:
+        return any(self.usage.get(key, 0) < amount for key, amount in self.total.items())
 
     def shares_nodes(self, booking: Booking) -> bool:
         return any(tree.flavor in self.flavors for seat in booking.seats for tree in seat.node.trees)

@@ -6,11 +6,14 @@ part first, and only the overflow counts in the parent.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from vez.api import quantity
 from vez.api.queues import ResourceGroup
+from vez.engine.gauges import Gauge, Threshold
 from vez.engine.spec import FlavorResource, Usage
 
 
@@ -61,6 +64,7 @@ class QuotaNode:
         self.height = 0
         self.total: Usage = {}
         """Its own quota and all that its children lend."""
+        self._gauges: dict[FlavorResource, Gauge] = {}
         self._kept: Usage = {}
         self._ceiling: Usage = {}
         self._lendable: dict[str, int] = {}
@@ -109,6 +113,20 @@ class QuotaNode:
         room = self.kept_unused(key) + self.parent.available(key)
         return min(room, self._ceiling[key] - used) if key in self._ceiling else room
 
+    def gauge(self, key: FlavorResource) -> Gauge:
+        if key not in self._gauges:
+            self._gauges[key] = Gauge(self, partial(self.available, key))
+        return self._gauges[key]
+
+    def bottlenecks(self, gauge: Gauge, amount: int) -> Iterator[Threshold]:
+        """Where a shortfall in one of its own gauges can end: at the limit that binds, or in a cohort's kept quota."""
+        key, node = next(key for key, own in self._gauges.items() if own is gauge), self
+        while node.parent and amount <= node._ceiling.get(key, math.inf) - node.usage.get(key, 0):
+            if node._kept.get(key):
+                yield Threshold(node.gauge(key), amount)
+            amount, node = amount - node.kept_unused(key), node.parent
+        yield Threshold(node.gauge(key), amount)
+
     def most(self, key: FlavorResource) -> int:
         """How much it could use if nothing else ran."""
         if self.parent is None:
@@ -121,7 +139,10 @@ class QuotaNode:
         return max(0, kept - self.usage.get(key, 0)) if kept else 0
 
     def fits(self, usage: Usage) -> bool:
-        return all(amount <= self.available(key) for key, amount in usage.items() if amount)
+        for key, amount in usage.items():  # noqa: SIM110 (this is the hottest loop, and a generator doubles its cost)
+            if amount and amount > self.available(key):
+                return False
+        return True
 
     def would_borrow(self, key: FlavorResource, more: int = 0) -> bool:
         return self.usage.get(key, 0) + more > self.total.get(key, 0)

@@ -196,6 +196,10 @@ class Held(Reason, frozen=True):
 class HeldForAnother(Reason, frozen=True):
     backfill_until: float | None
 
+    @property
+    def kind(self) -> str:
+        return "HeldForAnother" if self.backfill_until is None else "TooLongToBackfill"
+
     def __str__(self) -> str:
         sentence = "It would fit, but the free room is held for a job of higher priority or one that has waited long"
         if self.backfill_until is None:

@@ -37,6 +37,10 @@ class Roster:
             local.join(workload)
             return workload
 
+        if workload.state is State.CLAIMING and _same_need(spec, workload.spec):
+            workload.describe(spec)
+            return workload
+
         self.set_aside(workload)
         running = workload.booking.queue if workload.state is State.ADMITTED else None
         reprioritised = spec.priority != workload.priority
@@ -129,6 +133,10 @@ class Roster:
         self._catalog.discard_if_gone(workload.local)
         workload.local = local
         local.join(workload)
+
+
+def _same_need(one: WorkloadSpec, other: WorkloadSpec) -> bool:
+    return all(getattr(one, name) == getattr(other, name) for name in ("pod_sets", "queue", "priority", "active"))
 
 
 def _must_stop(workload: Workload) -> EvictionReason | None:

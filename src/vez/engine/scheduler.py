@@ -12,6 +12,7 @@ from vez.engine.policy.books import Books
 from vez.engine.policy.planner import Planner
 from vez.engine.policy.thrift import Thrift
 from vez.engine.queues import ClusterQueue
+from vez.engine.sieve import Sieve
 from vez.engine.spec import Admit, Decision, Evict, EvictionReason, Preemption
 from vez.engine.waiting import Shape
 from vez.engine.workload import Booking, State, Workload, lifted
@@ -21,6 +22,8 @@ class Scheduler:
     def __init__(self, ledger: Ledger, agenda: Agenda, nominator: Nominator, planner: Planner, books: Books) -> None:
         self._planner = planner
         self._books = books
+        self._sieve = Sieve(nominator, planner)
+        self._parked: list[tuple[ClusterQueue, Shape]] = []
         self.decisions: list[Decision] = []
         self.claimants: dict[Workload, None] = {}
         self.due: dict[Workload, None] = {}
@@ -37,7 +40,8 @@ class Scheduler:
             return
 
         self._planner.refresh()
-        queues = self._agenda.take()
+        self._sieve.reset()
+        queues = self._agenda.take(self._sieve.foremost)
         heads = self._heads(queues)
         # As in Kueue, a queue's next head is already chosen when the charge for its last admission counts.
         for queue in self._ledger.post_charges():
@@ -47,14 +51,17 @@ class Scheduler:
                 self._pass_over(queue, workload.shape)
         else:
             self._serve([self._nominate(workload, queue) for queue, workload in heads])
+        while self._parked:
+            self._sieve.note_parked(*self._parked.pop())
         self._agenda.rest(queues)
 
     def _heads(self, queues: list[ClusterQueue]) -> list[tuple[ClusterQueue, Workload]]:
         queues = [queue for queue in queues if not (queue.claimants and queue.strict)]
-        if len(queues) == 1 and not (queue := queues[0]).strict and not self._ledger.charged:
-            # With no other queue to take turns with, blocked shapes need not each have a cycle of their own.
-            for shape in [shape for shape in queue.line.awake if self._nominator.hopeless(queue, shape)]:
-                queue.line.park(shape)
+        alone = len(queues) == 1 and not self._ledger.charged
+        for queue in queues:
+            # Where queues do not go in step, blocked shapes need not each have a cycle of their own.
+            if (alone or queue.crowded) and not queue.strict:
+                self._sieve.sift(queue)
         return [(queue, self._planner.pick(queue, head)) for queue in queues if (head := queue.line.head())]
 
     def _serve(self, nominations: list[Nomination]) -> None:
@@ -77,6 +84,7 @@ class Scheduler:
             shape.scan.finish()
         else:
             queue.line.park(shape)
+            self._parked.append((queue, shape))
             self._agenda.stir(queue)
 
     def _nominate(self, workload: Workload, queue: ClusterQueue, claimant: bool = False) -> Nomination:

@@ -6,8 +6,13 @@ numbered per depth in the order of their labels, so a lower number wins a tie an
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
+from msgspec import Struct
+
+from vez.engine.gauges import Gauge
 from vez.engine.nodes import HOSTNAME, Node, View
 from vez.engine.spec import Amounts, NodeConstraints
 
@@ -15,7 +20,24 @@ Layers = tuple[tuple[int, int], ...]
 """Depth and size of each layer of slices, outermost first."""
 
 _MAX_ROOMS = 256
-"""Every change to a node marks every room of its tree, so the least recently used are dropped past this number."""
+"""For one tree. The least recently used are dropped past this number."""
+
+
+class Sort(Struct, frozen=True, cache_hash=True):
+    """Pods that fit in the same places."""
+
+    amounts: Amounts
+    constraints: NodeConstraints
+    layers: Layers = ()
+
+
+class Survey(NamedTuple):
+    """The nodes that accept some sort of pod, and what they have free of its scarcest resource."""
+
+    nodes: int
+    resource: str
+    free: int
+    most_on_a_node: int
 
 
 class Tree:
@@ -40,7 +62,13 @@ class Tree:
         self.domain_of = [[domain for domain, span in enumerate(spans) for _ in span] for spans in self.leaves]
         """By depth and leaf."""
 
-        self._rooms: dict[tuple[Amounts, NodeConstraints, Layers, bool, int], Room] = {}
+        self._rooms: dict[tuple[Sort, bool, int], Room] = {}
+        self.sorts: dict[Sort, Sort] = {}
+        """One object for equal sorts, which are then found without comparing."""
+        self.gauges: dict[tuple[Sort, int], Gauge] = {}
+        self.changes: tuple[list[int], list[int]] = ([], [])
+        """The leaves that changed, in order: in any way, and in more than their bookings. Rooms catch up on use."""
+        self._longest_log = 4 * len(paths) + 1024
         for leaf, node in enumerate(self.nodes):
             node.trees[self] = leaf
 
@@ -71,24 +99,43 @@ class Tree:
     def depth(self, level: str) -> int:
         return self.levels.index(level) + 1
 
-    def room(self, amounts: Amounts, constraints: NodeConstraints, layers: Layers = (), empty: bool = False) -> Room:
+    def room(self, sort: Sort, empty: bool = False) -> Room:
         """Up-to-date counts for such pods: as things stand, or if `empty`, as if every workload had left."""
-        key = (amounts, constraints, layers, empty, 0 if empty else self._view.honoured)
-        room = self._rooms.pop(key, None) or Room(self, *key)
-        self._rooms[key] = room
-        if len(self._rooms) > _MAX_ROOMS:
-            del self._rooms[next(iter(self._rooms))]
-        if room.stale:
+        key = (sort, empty, 0 if empty else self._view.honoured)
+        room = self._rooms.get(key) or self._new_room(*key)
+        if room.seen < len(self.changes[empty]):
             room.refresh()
+        return room
+
+    def _new_room(self, sort: Sort, empty: bool, honoured: int) -> Room:
+        if honoured:
+            # It differs from the plain room only on held nodes.
+            room = (self._rooms.get((sort, False, 0)) or self._new_room(sort, False, 0)).copy(honoured)
+            room.recount(node.trees[self] for node in self._view.held if self in node.trees)
+        else:
+            room = Room(self, sort.amounts, sort.constraints, sort.layers, empty, 0)
+        if len(self._rooms) >= _MAX_ROOMS:
+            del self._rooms[min(self._rooms, key=lambda key: (key[1], self._rooms[key].seen))]
+        self._rooms[sort, empty, honoured] = room
         return room
 
     def rooms(self) -> list[Room]:
         return list(self._rooms.values())
 
     def touch(self, leaf: int, beyond_bookings: bool = False) -> None:
+        self.changes[False].append(leaf)
+        if beyond_bookings:
+            self.changes[True].append(leaf)
+        if len(self.changes[False]) > self._longest_log:
+            self._start_new_log()
+
+    def _start_new_log(self) -> None:
+        """A room that nobody has asked for during a whole log is cheaper to build again than to keep current."""
+        self._rooms = {key: room for key, room in self._rooms.items() if room.seen or room.empty}
         for room in self._rooms.values():
-            if beyond_bookings or not room.empty:
-                room.stale.add(leaf)
+            room.refresh()
+            room.seen = 0
+        self.changes = ([], [])
 
 
 class Room:
@@ -98,13 +145,14 @@ class Room:
         "_by_count",
         "_sizes",
         "_sums",
+        "_survey",
         "amounts",
         "constraints",
         "counts",
         "empty",
         "honoured",
         "layers",
-        "stale",
+        "seen",
         "tree",
     )
 
@@ -113,7 +161,8 @@ class Room:
     ) -> None:
         self.honoured = honoured
         self.tree, self.amounts, self.constraints, self.layers, self.empty = tree, amounts, constraints, layers, empty
-        self.stale: set[int] = set()
+        self.seen = len(tree.changes[empty])
+        self._survey: Survey | None = None
         self._sizes = [dict(layers).get(depth, 1) for depth in range(tree.bottom + 1)]
         self.counts: list[list[int]] = []
         """By depth and domain, rounded down to whole slices."""
@@ -147,9 +196,21 @@ class Room:
                 pods = fitting
         return pods if node.accepts(self.constraints) else 0
 
+    def copy(self, honoured: int) -> Room:
+        twin = copy.copy(self)
+        twin.honoured = honoured
+        twin.counts, twin._sums = [*map(list, self.counts)], [*map(list, self._sums)]
+        twin._by_count = [*map(dict, self._by_count)]
+        return twin
+
     def refresh(self) -> None:
-        tree = self.tree
-        for domain in self.stale:
+        changes = self.tree.changes[self.empty]
+        self.recount(set(changes[self.seen :]))
+        self.seen = len(changes)
+
+    def recount(self, leaves: Iterable[int]) -> None:
+        tree, self._survey = self.tree, None
+        for domain in leaves:
             depth = tree.bottom
             change = self._pods_on(tree.nodes[domain]) - self._sums[depth][domain]
             while change and depth >= 0:
@@ -162,7 +223,15 @@ class Room:
                 if after:
                     by_count[after] = by_count.get(after, 0) | bit
                 change, domain, depth = after - before, tree.parents[depth][domain], depth - 1
-        self.stale.clear()
+
+    def survey(self) -> Survey:
+        """This looks at every node, so it is kept until one changes."""
+        if self._survey is None:
+            frees = [node.free for node in self.tree.nodes if node.accepts(self.constraints)]
+            amounts = {name: [max(0, free.get(name, 0)) for free in frees] for name, _ in self.amounts}
+            scarcest, _ = min(self.amounts, key=lambda need: sum(free // need[1] for free in amounts[need[0]]))
+            self._survey = Survey(len(frees), scarcest, sum(amounts[scarcest]), max(amounts[scarcest], default=0))
+        return self._survey
 
     def most(self, depth: int) -> int:
         """The most pods that fit in one domain of that depth."""

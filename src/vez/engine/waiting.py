@@ -7,8 +7,10 @@ moves a few lanes and not every workload.
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left, insort
-from heapq import heapify, heappop, heappush
+from collections.abc import Sequence
+from heapq import heapify, heappop, heappush, heapreplace
 from itertools import count
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -17,6 +19,7 @@ from vez.engine.spec import PodSet
 
 if TYPE_CHECKING:
     from vez.engine.demand import Demand
+    from vez.engine.gauges import Threshold
     from vez.engine.queues import Flavor
     from vez.engine.workload import Workload
 
@@ -39,14 +42,15 @@ class Account:
         return self.score, -workload.priority, *workload.place
 
     def set_score(self, score: float) -> None:
-        if score != self.score:
-            self.score = score
+        """A rise leaves its lanes' entries too early in their heaps, which is put right when they reach the top."""
+        before, self.score = self.score, score
+        if score < before:
             for lane in self.lanes:
                 lane.shape.line.reorder(lane)
 
 
 class Lane:
-    __slots__ = ("account", "shape", "ticket", "workloads")
+    __slots__ = ("account", "score", "shape", "ticket", "workloads")
 
     def __init__(self, shape: Shape, account: Account) -> None:
         self.shape = shape
@@ -55,6 +59,8 @@ class Lane:
         """In order."""
         self.ticket = -1
         """Which of its entries in the shape's heap is the current one."""
+        self.score = 0.0
+        """Its account's score when that entry was made."""
 
     def rank(self) -> Rank:
         return self.account.rank(self.workloads[0])
@@ -82,8 +88,6 @@ class Scan:
 
 
 class Shape:
-    __slots__ = ("demands", "gave_way", "heap", "lanes", "line", "pod_sets", "priority", "reported", "scan", "sparing")
-
     def __init__(self, line: Line, pod_sets: tuple[PodSet, ...], priority: int) -> None:
         self.line = line
         self.pod_sets = pod_sets
@@ -94,23 +98,44 @@ class Shape:
         """What it asks of its queue, by pod counts."""
         self.sparing = False
         """Its last try could have evicted, and the Policy preferred to wait."""
+        self.least: tuple[int, ...] | None = None
+        """The fewest pods that it takes, if that is fewer than it asks for."""
+        if any(pod_set.min_count for pod_set in pod_sets):
+            self.least = tuple(pod_set.min_count or pod_set.count for pod_set in pod_sets)
+        self.shortest = math.inf
+        """None of its workloads is trusted to end in less time."""
+        self.needs: Sequence[Threshold] = ()
+        """What it must have whichever flavors it takes, once that is known."""
+        self.listing: object = None
+        self.listed_for: Threshold | None = None
+        self.ticket = -1
+        """What it is on the watchlist for, and which of its entries there are current."""
         self.scan = Scan()
         self.gave_way = False
         """It was parked for a blocked head's reservation, and may well fit."""
         self.reported = ""
         """The kind of reason that its workloads were last told."""
 
-    def _top(self) -> tuple[Rank, int, Lane]:
+    def unlist(self) -> None:
+        self.listing, self.listed_for, self.ticket = None, None, -1
+
+    def top(self) -> tuple[Rank, int, Lane]:
         heap = self.heap
-        while heap[0][1] != heap[0][2].ticket:
-            heappop(heap)
-        return heap[0]
+        while True:
+            _, ticket, lane = top = heap[0]
+            if ticket != lane.ticket:
+                heappop(heap)
+            elif lane.score != lane.account.score:
+                lane.score = lane.account.score
+                heapreplace(heap, (lane.rank(), ticket, lane))
+            else:
+                return top
 
     def rank(self) -> Rank:
-        return self._top()[0]
+        return self.top()[0]
 
     def first(self) -> Workload:
-        return self._top()[2].workloads[0]
+        return self.top()[2].workloads[0]
 
     def workloads(self) -> list[Workload]:
         return [workload for lane in self.lanes.values() for workload in lane.workloads]
@@ -120,8 +145,8 @@ class Line:
     def __init__(self) -> None:
         self.shapes: dict[tuple[tuple[PodSet, ...], int], Shape] = {}
         self.awake: dict[Shape, None] = {}
-        self._order: list[Shape] | None = None
-        """The awake shapes, last first, while nothing has changed their order."""
+        self._order: list[tuple[tuple[Rank, int, Lane], Shape]] | None = None
+        """A heap that has every awake shape, none later than it belongs."""
         self._tickets = count()
 
     def add(self, workload: Workload) -> None:
@@ -136,6 +161,7 @@ class Line:
             workload.account.lanes[lane] = None
         insort(lane.workloads, workload, key=_place)
         workload.lane = lane
+        shape.shortest = min(shape.shortest, workload.estimate.bound)
         if lane.workloads[0] is workload:
             self.reorder(lane)
 
@@ -148,19 +174,19 @@ class Line:
         if index:
             return
         if lane.workloads:
-            self.reorder(lane)
+            lane.score = math.nan  # Its entry is now too early, like that of an account whose score rose.
             return
         lane.ticket = -1
-        self._order = None
         del shape.lanes[lane.account], lane.account.lanes[lane]
         if not shape.lanes:
             del self.shapes[shape.pod_sets, shape.priority]
             self.awake.pop(shape, None)
+            shape.unlist()
 
     def reorder(self, lane: Lane) -> None:
         """The lane's first workload or its rank changed."""
         shape = lane.shape
-        lane.ticket = next(self._tickets)
+        lane.ticket, lane.score = next(self._tickets), lane.account.score
         heappush(shape.heap, (lane.rank(), lane.ticket, lane))
         if len(shape.heap) > 2 * len(shape.lanes) + 8:
             shape.heap = [entry for entry in shape.heap if entry[1] == entry[2].ticket]
@@ -170,17 +196,28 @@ class Line:
     def head(self) -> Shape | None:
         """The first of the shapes that are not parked."""
         if self._order is None:
-            self._order = sorted(self.awake, key=Shape.rank, reverse=True)
-        return self._order[-1] if self._order else None
+            self._order = [(shape.heap[0], shape) for shape in self.awake]
+            heapify(self._order)
+        while self._order:
+            entry, shape = self._order[0]
+            if shape not in self.awake:
+                heappop(self._order)
+            elif entry is shape.top():
+                return shape
+            else:
+                heapreplace(self._order, (shape.top(), shape))
+        return None
 
     def park(self, shape: Shape) -> None:
         self.awake.pop(shape, None)
         shape.gave_way = shape.scan.yielded and bool(shape.scan.passed)
         shape.scan.finish()
-        if self._order and self._order[-1] is shape:
-            self._order.pop()
-        else:
-            self._order = None
+
+    def park_all_but(self, shapes: list[Shape]) -> None:
+        if len(shapes) < len(self.awake):
+            self.awake = dict.fromkeys(shapes)
+            if len(shapes) < len(self._order or ()) / 4:
+                self._order = None
 
     def unpark(self, shape: Shape) -> None:
         if shape not in self.awake:
@@ -194,4 +231,5 @@ class Line:
 
     def forget_demands(self) -> None:
         for shape in self.shapes.values():
-            shape.demands = {}
+            shape.demands, shape.needs = {}, ()
+            shape.unlist()

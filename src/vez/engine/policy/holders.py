@@ -10,7 +10,7 @@ from vez.engine.queues import ClusterQueue
 from vez.engine.waiting import Shape
 from vez.engine.workload import Workload
 
-MAX_HOLDS = 16
+MAX_HOLDS = 8
 """In the whole fleet. Each is planned around those before it."""
 
 
@@ -107,7 +107,7 @@ class Holders:
             return can_ever_fit[shape] and at_head and workload not in chosen
 
         for _, waiting in sorted(self._waiting[queue].items(), reverse=True):
-            if oldest := min(filter(eligible, waiting), key=lambda each: each.spec.created, default=None):
+            if oldest := next(filter(eligible, waiting), None):
                 long = oldest.spec.created + rules.hold_after
                 if long <= now:
                     chosen.append(oldest)

@@ -23,6 +23,7 @@ from vez.engine.workload import Booking, Workload
 class Hold:
     workload: Workload
     rules: Rules
+    view: View
     plan: Plan
     bit: int
     """Stands for it on its nodes."""
@@ -39,18 +40,18 @@ class Hold:
         before, self.plan = self.plan.nodes, plan
         released = [node for node in before if node not in plan.nodes]
         for node in released:
-            node.set_ceiling(self.bit, None)
+            self.view.set_ceiling(node, self.bit, None)
         self.recount((node for node, needed in plan.nodes.items() if before.get(node) != needed), endings)
         return released
 
     def recount(self, nodes: Iterable[Node], endings: Endings) -> None:
         for node in nodes:
             if node in self.plan.nodes:
-                node.set_ceiling(self.bit, endings.spare_after(node, self.plan.nodes[node]))
+                self.view.set_ceiling(node, self.bit, endings.spare_after(node, self.plan.nodes[node]))
 
     def withdraw(self) -> None:
         for node in self.plan.nodes:
-            node.set_ceiling(self.bit, None)
+            self.view.set_ceiling(node, self.bit, None)
 
     def touches(self, booking: Booking) -> bool:
         if self.plan.nodes:
@@ -70,6 +71,10 @@ class Hold:
         plan = self.plan
         kept = {key: plan.queue.available(key) - max(0, spare) for key, spare in plan.spare_quota.items()}
         return {key: min(amount, plan.quota[key]) for key, amount in kept.items() if amount > 0}
+
+    @property
+    def backfill_until(self) -> float:
+        return self.promised if self.rules.spec.backfill.enabled else -math.inf
 
     @property
     def idle_allowed(self) -> float:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from itertools import takewhile
 
 from vez.engine.agenda import Agenda
+from vez.engine.gauges import Gauge
 from vez.engine.nodes import View
 from vez.engine.nomination import Nominator
 from vez.engine.policy.endings import Endings
@@ -14,14 +16,18 @@ from vez.engine.policy.holders import Holders
 from vez.engine.policy.holds import Hold, honouring
 from vez.engine.policy.plans import Plan, Planning
 from vez.engine.queues import ClusterQueue
+from vez.engine.quota import QuotaNode
 from vez.engine.spec import HoldRecord
 from vez.engine.waiting import Shape
 from vez.engine.workload import Workload
 
-# Planning must never crowd out admission, and the engine has no clock to time itself by. So each step of a plan puts
-# the planner in debt for some fifty times what the step takes, and it rests while its debt is above the allowance.
-_DEBT_PER_STEP = 0.00005
-_DEBT_ALLOWED = 1.0
+# Planning must never crowd out admission, and the engine has no clock to time itself by, so it counts steps: one for
+# each opening and ending that a plan looks at, which takes about a microsecond. It earns steps as jobs end and as time
+# passes. A fleet of a few thousand GPUs can then afford new plans at every finish, and a larger one does so less often.
+# The first plan of a new hold never waits.
+_STEPS_A_FINISH = 1000
+_STEPS_A_SECOND = 200
+_STEPS_SAVED = 20_000
 
 
 class Planner:
@@ -37,7 +43,7 @@ class Planner:
         self._nominator = nominator
         self._chosen: list[Workload] = []
         self._plan_at = math.inf
-        self._out_of_debt = 0.0
+        self._affordable_at = -math.inf
 
     # What happens to workloads
 
@@ -56,9 +62,9 @@ class Planner:
         self.endings.add(workload)
         workload.lent_until = math.inf
         for hold in self.holds.values():
-            if not self._backfills(workload, hold):
+            if self._agenda.now + workload.estimate.bound > hold.backfill_until:
                 hold.concede(workload.booking, self.endings)
-                if hold.touches(workload.booking) and not self._binds(hold, workload):
+                if hold.touches(workload.booking) and not self._binding([hold], workload, math.inf):
                     self.replan()
             elif hold.touches(workload.booking):
                 workload.lent_until = min(workload.lent_until, hold.promised)
@@ -66,6 +72,7 @@ class Planner:
     def ended(self, workload: Workload) -> None:
         self.holders.count(workload.priority, -1)
         self.endings.remove(workload)
+        self._affordable_at -= _STEPS_A_FINISH / _STEPS_A_SECOND
         booking = workload.booking
         if len(self.holds) < len(self._chosen):
             self.replan()
@@ -91,9 +98,26 @@ class Planner:
     def view_of(self, workload: Workload) -> AbstractContextManager[None]:
         return honouring(self._view, self.in_the_way(workload))
 
+    def view_under(self, bits: int) -> AbstractContextManager[None]:
+        return honouring(self._view, [hold for hold in self.holds.values() if hold.bit & bits])
+
+    def reading(self, gauge: Gauge, bits: int) -> int:
+        """As those see it who honour the holds with these bits."""
+        if isinstance(gauge.owner, QuotaNode):
+            with self.view_under(bits):
+                return gauge.read()
+        self._view.honoured = bits
+        reading, self._view.honoured = gauge.read(), 0
+        return reading
+
     def in_the_way(self, workload: Workload) -> list[Hold]:
         ahead = takewhile(lambda hold: hold.workload is not workload, self.holds.values())
-        return [hold for hold in ahead if not self._backfills(workload, hold) and self._binds(hold, workload)]
+        return self._binding(ahead, workload, workload.estimate.bound)
+
+    def in_the_way_of_all(self, shape: Shape) -> int:
+        """The bits of the holds that keep out every workload of a shape."""
+        ahead = takewhile(lambda hold: hold.workload.shape is not shape, self.holds.values())
+        return sum(hold.bit for hold in self._binding(ahead, shape.first(), shape.shortest))
 
     def pick(self, queue: ClusterQueue, shape: Shape) -> Workload:
         """Whom to try for a shape: its first, unless the holds keep that one out and would let a shorter one in."""
@@ -115,7 +139,7 @@ class Planner:
         if verdicts[0]:
             if found := next(filter(has_room, (*holders, first)), None):
                 return found
-            window = max(hold.promised for hold in self.holds.values()) - self._agenda.now
+            window = max(hold.backfill_until for hold in self.holds.values()) - self._agenda.now
             lanes = (lane.workloads for lane in shape.lanes.values() if window > 0)
             short = (
                 next((each for each in lane if each.estimate.bound <= window and has_room(each)), None)
@@ -123,49 +147,66 @@ class Planner:
             )
             if found := min(filter(None, short), key=Workload.rank, default=None):
                 return found
+            shape.shortest = min(each.estimate.bound for each in shape.workloads()) if window > 0 else shape.shortest
         return holders[0] if holders else first
 
-    def _binds(self, hold: Hold, workload: Workload) -> bool:
+    def _binding(self, holds: Iterable[Hold], workload: Workload, seconds: float) -> list[Hold]:
         """A hold yields to higher priorities. Another queue's guaranteed quota goes before a holder that borrows."""
-        queue, outranks = workload.local.queue, workload.priority > hold.workload.priority
-        if queue is None or queue is hold.plan.queue:
-            return not outranks
-        guaranteed = queue.within_nominal(workload.spec)
-        return not (guaranteed or outranks) if hold.plan.borrows else not (guaranteed and outranks)
-
-    def _backfills(self, workload: Workload, hold: Hold) -> bool:
-        return hold.rules.spec.backfill.enabled and self._agenda.now + workload.estimate.bound <= hold.promised
+        queue, ends, binding = workload.local.queue, self._agenda.now + seconds, []
+        guaranteed = None
+        for hold in holds:
+            outranks = workload.priority > hold.workload.priority
+            if ends <= hold.backfill_until:
+                continue
+            if queue is None or queue is hold.plan.queue or outranks == hold.plan.borrows:
+                yields = outranks
+            else:
+                yields = guaranteed = queue.within_nominal(workload.spec) if guaranteed is None else guaranteed
+            if not yields:
+                binding.append(hold)
+        return binding
 
     # Planning
 
     @property
     def next_timer(self) -> float:
-        return max(min(self.holders.due, self._plan_at), self._out_of_debt - _DEBT_ALLOWED)
+        return min(self.holders.due, max(self._plan_at, self._affordable_at))
 
     def refresh(self) -> None:
         now = self._agenda.now
         if now >= self.next_timer:
             before, self._chosen = self._chosen, self.holders.choose(now)
-            if self._chosen != before or now >= self._plan_at:
-                self._plan_all(now)
+            if self._chosen != before:
+                self._plan_at = 0.0
+            if now >= self._plan_at:
+                self._plan(now, keep=now < self._affordable_at, known=before)
 
-    def _plan_all(self, now: float) -> None:
+    def _plan(self, now: float, keep: bool, known: list[Workload]) -> None:
+        """If told to `keep` the plans that there are, only make those of jobs that are not `known` yet."""
         for hold in [hold for hold in self.holds.values() if hold.workload not in self._chosen]:
             self._drop(hold)
         self.endings.extend_overdue(now)
         planning = Planning(self.endings, now)
         for workload in self._chosen:
-            queue = workload.local.queue
-            assert queue
-            # One that may evict has a way out if the room does not come; one that only waited long is in no hurry.
-            eager = self.holders.is_high(workload) and queue.spec.preemption.within_cluster_queue == "Never"
-            demand = self._nominator.least_demand(queue, workload.shape)
-            if plan := planning.plan(demand, workload.estimate.expected, eager):
+            if keep and workload in known:
+                if workload in self.holds:
+                    self.holds[workload] = self.holds.pop(workload)
+                    planning.plans.append(self.holds[workload].plan)
+            elif plan := self._draft(planning, workload):
                 self._hold(workload, plan, now)
             elif workload in self.holds:
                 self._drop(self.holds[workload])
-        self._out_of_debt = max(self._out_of_debt, now) + _DEBT_PER_STEP * planning.steps
-        self._plan_at = min((hold.review_at(now) for hold in self.holds.values()), default=math.inf)
+        if not keep:
+            saved_since = max(self._affordable_at, now - _STEPS_SAVED / _STEPS_A_SECOND)
+            self._affordable_at = saved_since + planning.steps / _STEPS_A_SECOND
+            self._plan_at = min((hold.review_at(now) for hold in self.holds.values()), default=math.inf)
+
+    def _draft(self, planning: Planning, workload: Workload) -> Plan | None:
+        queue = workload.local.queue
+        assert queue
+        # One that may evict has a way out if the room does not come; one that only waited long is in no hurry.
+        eager = self.holders.is_high(workload) and queue.spec.preemption.within_cluster_queue == "Never"
+        return planning.plan(self._nominator.least_demand(queue, workload.shape), workload.estimate.expected, eager)
 
     def _hold(self, workload: Workload, plan: Plan, now: float) -> None:
         hold = self.holds.pop(workload, None) or self._new_hold(workload, plan.queue, now)
@@ -180,7 +221,9 @@ class Planner:
     def _new_hold(self, workload: Workload, queue: ClusterQueue, now: float) -> Hold:
         assert workload.rules
         bits = sum(hold.bit for hold in self.holds.values())
-        hold = Hold(workload, workload.rules, Plan(queue, now), bit=~bits & (bits + 1), since=now, counted=now)
+        hold = Hold(
+            workload, workload.rules, self._view, Plan(queue, now), bit=~bits & (bits + 1), since=now, counted=now
+        )
         if record := self.recalled.pop(workload.key, None):
             hold.since, hold.promised, hold.idle = record.since, record.promised, record.idle_gpu_seconds
         return hold

@@ -16,7 +16,7 @@ from vez.engine.placement import Request
 from vez.engine.policy.endings import Endings, Opening
 from vez.engine.queues import ClusterQueue
 from vez.engine.spec import Usage, is_gpu
-from vez.engine.topology import Tree
+from vez.engine.topology import Sort, Tree
 
 
 @dataclass(slots=True, eq=False)
@@ -43,7 +43,7 @@ class Planning:
         self.steps = 0
         self._endings = endings
         self._now = now
-        self._plans: list[Plan] = []
+        self.plans: list[Plan] = []
 
     def plan(self, demand: Demand, duration: float, eager: bool) -> Plan | None:
         """Each need takes the flavor that can meet it first."""
@@ -54,7 +54,7 @@ class Planning:
                 return None
             plan = soonest
         plan.end = plan.start + duration
-        self._plans.append(plan)
+        self.plans.append(plan)
         return plan
 
     def _extend(self, so_far: Plan, option: Option) -> Plan | None:
@@ -76,11 +76,11 @@ class Planning:
 
     def _seat(self, plan: Plan, request: Request, pods: int) -> bool:
         tree = request.tree
-        openings = self._endings.openings(tree.room(request.amounts, request.constraints, empty=True))
+        openings = self._endings.openings(tree.room(Sort(request.amounts, request.constraints), empty=True))
         self.steps += len(openings)
-        if self._plans or plan.nodes:
+        if self.plans or plan.nodes:
             # A node planned for another counts as taken whole. The job's own other pods share one only if they must.
-            taken = {node: earlier.end for earlier in self._plans for node in earlier.nodes}
+            taken = {node: earlier.end for earlier in self.plans for node in earlier.nodes}
             taken |= dict.fromkeys(plan.nodes, _LAST_RESORT)
             until = {node.trees[tree]: end for node, end in taken.items() if tree in node.trees}
             openings = [(until[each[1]], each[1]) if until.get(each[1], 0) > each[0] else each for each in openings]
@@ -116,7 +116,7 @@ class Planning:
     def _find_quota(self, plan: Plan) -> bool:
         """Move the start on until the quota is free too, and note what is spare then."""
         queue, keys = plan.queue, plan.quota.keys()
-        earlier = sorted(((each.end, each.queue, each.quota) for each in self._plans), key=itemgetter(0))
+        earlier = sorted(((each.end, each.queue, each.quota) for each in self.plans), key=itemgetter(0))
         running = ((ends, w.booking.queue, w.booking.quota) for ends, _, w in self._endings.soonest_first)
         changes = [(holder, quota, 1) for _, holder, quota in earlier]
         for holder, quota, _ in changes:

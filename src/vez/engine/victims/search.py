@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -13,14 +14,14 @@ from vez.engine.workload import Workload
 Victims = dict[Workload, PreemptionReason]
 
 
-def may_evict_anyone(queue: ClusterQueue, priority: int) -> bool:
-    """A quick test, which only errs towards yes."""
+def evicts_above(queue: ClusterQueue) -> float:
+    """A priority up to which the queue's workloads have nobody to evict."""
     preemption = queue.spec.preemption
     if queue.parent and preemption.reclaim_within_cohort != "Never":
-        return True
+        return -math.inf
     if preemption.within_cluster_queue == "Never" or not queue.running:
-        return False
-    return min(queue.running) < priority + (preemption.within_cluster_queue == "LowerOrNewerEqualPriority")
+        return math.inf
+    return min(queue.running) - (preemption.within_cluster_queue == "LowerOrNewerEqualPriority")
 
 
 @dataclass(slots=True)

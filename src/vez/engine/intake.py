@@ -1,0 +1,154 @@
+"""Takes in the cluster's objects and pods, and passes each change on to whatever it bears on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from vez.api import core, quantity, times
+from vez.api import queues as api
+from vez.api.policy import Policy
+from vez.engine.agenda import Agenda
+from vez.engine.catalog import Catalog
+from vez.engine.ledger import Ledger
+from vez.engine.nodes import Fleet, Node, Pod, footprint
+from vez.engine.nomination import Nominator
+from vez.engine.policy.planner import Planner
+from vez.engine.queues import LocalQueue
+from vez.engine.roster import Roster
+from vez.engine.spec import Amounts
+from vez.engine.usage import History
+
+ClusterObject = (
+    api.ClusterQueue
+    | api.Cohort
+    | api.LocalQueue
+    | api.ResourceFlavor
+    | api.Topology
+    | api.AdmissionCheck
+    | Policy
+    | core.Namespace
+    | core.Node
+)
+
+
+@dataclass
+class Intake:
+    _fleet: Fleet
+    _catalog: Catalog
+    _ledger: Ledger
+    _agenda: Agenda
+    _nominator: Nominator
+    _planner: Planner
+    _roster: Roster
+
+    def store(self, source: ClusterObject, exists: bool) -> None:
+        name, catalog = source.metadata.name, self._catalog
+        match source:
+            case core.Node():
+                self._set_node(name, source if exists else None)
+            case core.Namespace():
+                self._set_namespace(name, source.metadata.labels if exists else {})
+            case api.LocalQueue():
+                self._set_local_queue(source, exists)
+            case api.ClusterQueue():
+                catalog.set_queue(name, source if exists else None)
+            case api.Cohort():
+                catalog.set_cohort(name, source if exists else None)
+            case api.ResourceFlavor():
+                catalog.set_flavor(name, source if exists else None)
+            case api.Topology():
+                catalog.set_topology(name, source if exists else None)
+            case Policy():
+                catalog.set_policy(name, source if exists else None)
+            case api.AdmissionCheck():
+                catalog.set_check(name, source if exists else None)
+
+    def _set_node(self, name: str, source: core.Node | None) -> None:
+        node = self._fleet.node(name)
+        labels = node.labels
+        if self._fleet.update(name, source):
+            self._planner.reconsider()
+            for flavor in self._catalog.flavors.values():
+                if flavor.selects(labels) or flavor.selects(node.labels):
+                    if labels != node.labels:
+                        flavor.uproot()
+                    for queue in flavor.queues:
+                        self._agenda.freed(queue)
+        self._fleet.discard_if_gone(node)
+
+    def _set_namespace(self, name: str, labels: dict[str, str]) -> None:
+        if self._catalog.set_namespace(name, labels):
+            self.link()
+            for local in [local for local in self._catalog.locals.values() if local.namespace == name]:
+                self._refile(local)
+
+    def _set_local_queue(self, source: api.LocalQueue, exists: bool) -> None:
+        spec = source.spec if exists else None
+        weight = quantity.to_float(spec.fair_sharing.weight) if spec else 1.0
+        local = self._catalog.local(source.metadata.namespace, source.metadata.name)
+        if spec != local.spec:
+            if spec and not local.spec:
+                local.history = _recorded_history(source) or History(at=self._agenda.now)
+            queue = self._catalog.queue(spec.cluster_queue) if spec else None
+            if queue is not local.queue:
+                for workload in local.workloads:
+                    self._roster.set_aside(workload)
+                local.attach(queue)
+            local.spec, local.weight = spec, weight
+            if local.workloads:
+                self.link()
+            self._refile(local)
+        self._catalog.discard_if_gone(local)
+
+    def _refile(self, local: LocalQueue) -> None:
+        self._ledger.rescore(local)
+        for workload in list(local.workloads):
+            self._roster.file(workload)
+        if local.queue:
+            self._agenda.stir(local.queue)
+
+    def link(self) -> None:
+        """Work out the consequences of changes to the administrator's objects."""
+        if self._catalog.stale:
+            changed = self._catalog.link()
+            self._agenda.regroup()
+            self._planner.reconsider()
+            self._nominator.era += 1
+            for queue in changed:
+                queue.line.forget_demands()
+                for local in list(queue.locals):
+                    self._refile(local)
+                for workload in [each for running in queue.running.values() for each in running]:
+                    self._roster.file(workload)
+                self._agenda.freed(queue)
+
+    def set_pod(self, key: str, node: str, requests: Amounts, workload: str | None, terminating: bool) -> None:
+        pod = Pod(self._fleet.node(node), footprint(requests), workload, terminating and workload is not None)
+        if self._fleet.pods.get(key) == pod:
+            return
+        before = self._fleet.pop_pod(key)
+        self._fleet.put_pod(key, pod)
+        owner = self._roster.workloads.get(workload or "")
+        if owner and owner.holds_quota and not pod.leaving and (left := self._ledger.follow(owner, pod)):
+            self._agenda.freed_nodes([left])
+        self._recount(pod.node)
+        if before and before.node is not pod.node:
+            self._recount(before.node)
+
+    def remove_pod(self, key: str) -> None:
+        if pod := self._fleet.pop_pod(key):
+            self._recount(pod.node)
+
+    def _recount(self, node: Node) -> None:
+        if node.recount():
+            self._planner.replan()
+            self._agenda.freed_nodes([node])
+        self._fleet.discard_if_gone(node)
+
+
+def _recorded_history(source: api.LocalQueue) -> History | None:
+    record = source.status.fair_sharing.admission_fair_sharing_status if source.status.fair_sharing else None
+    if record is None:
+        return None
+    consumed = {resource: quantity.to_float(amount) for resource, amount in record.consumed_resources.items()}
+    return History(consumed, times.parse_time(record.last_update))

@@ -1,0 +1,96 @@
+"""Parks, with no nomination, the shapes that cannot start, and finds the parked ones that freed room can help."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from vez.engine.gauges import Gauge, Threshold, Watchlist
+from vez.engine.nomination import Nominator
+from vez.engine.policy.planner import Planner
+from vez.engine.queues import ClusterQueue
+from vez.engine.victims.search import evicts_above
+from vez.engine.waiting import Shape
+
+
+class _Readings(dict[Gauge, int]):
+    """Each gauge is read once, as those see it who honour these holds."""
+
+    def __init__(self, planner: Planner, holds: int) -> None:
+        self._planner = planner
+        self._holds = holds
+
+    def __missing__(self, gauge: Gauge) -> int:
+        self[gauge] = self._planner.reading(gauge, self._holds) if self._holds else gauge.read()
+        return self[gauge]
+
+
+class Sieve:
+    def __init__(self, nominator: Nominator, planner: Planner) -> None:
+        self._nominator = nominator
+        self._planner = planner
+        self._watchlist = Watchlist()
+        self._readings: dict[int, _Readings] = {}
+
+    def reset(self) -> None:
+        """Something may have been booked or freed since the last question."""
+        self._readings = {}
+
+    def sift(self, queue: ClusterQueue) -> None:
+        """This loop runs over every shape of a queue at every finish, so it does what it can without a call."""
+        plain, evicting = self._under(0), evicts_above(queue)
+        listed = queue.crowded
+        relist = listed and queue.eased and (bool(self._nominator.strategies) or queue.has_own_quota_left())
+        closer_look = listed or bool(self._planner.holds)
+        hopeful = []
+        for shape in queue.line.awake:
+            if shape.priority <= evicting:
+                lacking = None
+                for threshold in shape.needs:
+                    if plain[threshold[0]] < threshold[1]:
+                        lacking = threshold
+                        break
+                if lacking and not (listed and (relist or shape.listed_for is not lacking)):
+                    continue
+                if (closer_look or not shape.needs) and self._falls_short(queue, shape):
+                    continue
+            hopeful.append(shape)
+        queue.eased = False
+        queue.line.park_all_but(hopeful)
+
+    def note_parked(self, queue: ClusterQueue, shape: Shape) -> None:
+        if queue.crowded:
+            self.reset()
+            if not self._falls_short(queue, shape) or shape.priority > evicts_above(queue):
+                queue.unwatched = True
+
+    def foremost(self, owners: Iterable[Hashable]) -> ClusterQueue | None:
+        return self._watchlist.pop(owners, lambda gauge, holds: self._under(holds)[gauge])
+
+    def _under(self, holds: int) -> _Readings:
+        if holds not in self._readings:
+            self._readings[holds] = _Readings(self._planner, holds)
+        return self._readings[holds]
+
+    def _falls_short(self, queue: ClusterQueue, shape: Shape) -> bool:
+        demand, holds = self._nominator.least_demand(queue, shape), 0
+        short = demand.shortfalls(self._under(0))
+        shape.needs = demand.certain
+        if short is None and self._planner.holds and (holds := self._planner.in_the_way_of_all(shape)):
+            short = demand.shortfalls(self._under(holds))
+        if short and queue.crowded:
+            queue.unwatched |= bool(holds)
+            borrows = demand.borrows()
+            listing = (short, holds, borrows, queue.share() if borrows and self._nominator.strategies else ())
+            if listing != shape.listing:
+                shape.listing, shape.listed_for = listing, None if holds else short[0]
+                rank = (borrows, *listing[3], -shape.priority, shape.first().spec.created)
+                self._watchlist.add(queue, shape, rank, self._at_source(queue, short, holds), holds)
+        return short is not None
+
+    def _at_source(self, queue: ClusterQueue, thresholds: list[Threshold], holds: int) -> list[Threshold]:
+        """Quota that is short in a cohort is watched there, once for all the queues below it."""
+        watched = [each for each in thresholds if each.gauge.owner is not queue]
+        if len(watched) < len(thresholds):
+            with self._planner.view_under(holds):
+                watched += (at for each in thresholds if each.gauge.owner is queue for at in queue.bottlenecks(*each))
+        return watched
