@@ -18,6 +18,7 @@ _COMMANDS = {
     },
     "Replay your history": {
         "simulate": "Replay a history of jobs through the engine, in virtual time.",
+        "compare": "Replay one history of jobs under several policies, side by side.",
     },
     "Run it": {
         "controller": "Decide which Jobs of a cluster run, where, and which give way.",

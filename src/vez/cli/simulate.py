@@ -58,9 +58,7 @@ def simulate(
     if runs:
         schedule.write(runs)
     result = figures.measure(trace.jobs, schedule, cluster)
-    if result.unplaced:
-        first = result.unplaced[0]
-        output.warn([f"jobs that never ran: {len(result.unplaced):,}. The first is {first.job}: {first.reason}"])
+    output.warn(tables.never_ran({policy: result}))
     if as_json:
         queues = {team: manifests.address(local) for team, local in cluster.routes.items()}
         setting = replaying.as_json(trace, cluster, conditions) | {"policy": policy, "queues": queues}

@@ -36,9 +36,7 @@ def load(paths: Sequence[Path], config: Configuration, fleet: presets.Fleet | No
     decoded = [_decode(manifest, config, warnings) for manifest in found if manifest.kind in _MODELS]
     objects = list({(type(each), each.metadata.namespace, each.metadata.name): each for each in decoded}.values())
     if others := sorted({manifest.kind for manifest in found} - _MODELS.keys()):
-        warnings.append(
-            f"not used, since jobs and priorities come from the trace: {', '.join(map(show, others))}"
-        )
+        warnings.append(f"not used, since jobs and priorities come from the trace: {', '.join(map(show, others))}")
 
     cluster = Cluster(config, objects, {})
     cluster = replace(cluster, resource=_gpu_resource(cluster))

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from vez.reports.tables import Table, amount, hours, percent
+from vez.reports.tables import Table, amount, change, hours, percent
 from vez.simulator.figures import Figures, Waits
+from vez.simulator.ladder import Step
 from vez.simulator.replay import Conditions
 from vez.traces import Trace
 
@@ -46,6 +47,14 @@ _ALWAYS = [
 _UNPLACED = Measure("Jobs that never ran", lambda f: len(f.unplaced), amount)
 _OVERHEAD = Measure("GPU-hours starting and stopping", lambda f: f.overhead_gpu_hours, amount)
 _MISSED = Measure("Missed deadlines", lambda f: f.missed_deadlines, amount)
+_BY_FIGURE = {
+    "critical_wait_h": CRITICAL_WAIT,
+    "stranded_gpu_hours": STRANDED,
+    "worst_team_wait_h": WORST_TEAM_WAIT,
+    "mean_wait_h": MEAN_WAIT,
+    "max_wait_h": LONGEST_WAIT,
+    "lost_percent": LOST,
+}
 
 
 def summary(results: Mapping[str, Figures]) -> Table:
@@ -55,6 +64,24 @@ def summary(results: Mapping[str, Figures]) -> Table:
     if any(figures.deadlines for figures in every):
         measures.append(_MISSED)
     return Table("Summary", ["", *results], [[each.name, *map(each.of, every)] for each in measures])
+
+
+def step(step: Step) -> Table:
+    rows = [
+        [measure.name, measure.show(each.before), measure.show(each.after), change(each.percent)]
+        for measure, each in ((_BY_FIGURE[figure], each) for figure, each in step.changes.items())
+    ]
+    return Table(step.title, ["", step.start, step.end, "Change"], rows)
+
+
+def never_ran(results: Mapping[str, Figures]) -> list[str]:
+    """A warning for each result that leaves jobs out, which flatters it."""
+    return [
+        f"{name}: {_count(len(figures.unplaced), 'job')} never ran, which its waits leave out. "
+        f"The first is {figures.unplaced[0].job}: {figures.unplaced[0].reason}"
+        for name, figures in results.items()
+        if figures.unplaced
+    ]
 
 
 def details(figures: Figures) -> list[Table]:

@@ -1,0 +1,46 @@
+"""One trace on several clusters, each in a process of its own."""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, MutableSequence, Sequence
+from concurrent import futures
+from functools import partial
+from typing import Any
+
+from vez.errors import UserError
+from vez.simulator import figures
+from vez.simulator.cluster import Cluster
+from vez.simulator.replay import Conditions, replay
+from vez.traces import Job
+
+_done: MutableSequence[int] = []
+"""In a worker, the memory in which each replay counts its jobs."""
+
+
+def measure_all(
+    jobs: list[Job], clusters: Sequence[Cluster], conditions: Conditions, progress: Callable[[int], None]
+) -> list[figures.Figures]:
+    """`progress` hears how many jobs are done with, over all the replays."""
+    context = multiprocessing.get_context("spawn")
+    done = context.RawArray("q", len(clusters))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with futures.ProcessPoolExecutor(min(cores, len(clusters)), context, _join, (done,)) as pool:
+        pending = [pool.submit(_measure, index, jobs, each, conditions) for index, each in enumerate(clusters)]
+        while futures.wait(pending, timeout=0.2).not_done:
+            progress(sum(done))
+        try:
+            return [each.result() for each in pending]
+        except futures.BrokenExecutor:
+            raise UserError("a replay was killed, perhaps for lack of memory; try fewer rungs, with --rung") from None
+
+
+def _join(done: Any) -> None:
+    global _done
+    _done = done
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker at once, and without a traceback.
+
+
+def _measure(index: int, jobs: list[Job], cluster: Cluster, conditions: Conditions) -> figures.Figures:
+    schedule = replay(jobs, cluster, conditions, partial(_done.__setitem__, index))
+    return figures.measure(jobs, schedule, cluster)
