@@ -68,8 +68,8 @@ def compare(
         output.print_json(replaying.as_json(trace, rungs[0].cluster, conditions) | found)
     else:
         about = [tables.describe_trace(trace), tables.describe_fleet(rungs[0].cluster.gpus, conditions), *notes]
-        click.echo("\n".join([*about, "", *(f"{rung.name:<14}{rung.meaning}" for rung in rungs)]))
-        output.print_tables([tables.summary(results), *map(tables.step, ladder.steps(results))])
+        about += ["", *(f"{rung.name:<14}{rung.meaning}" for rung in rungs)]
+        output.print_report(about, [tables.summary(results), *map(tables.step, ladder.steps(results))])
     sys.exit(0 if any(figures.finished for figures in measured) else 1)
 
 

@@ -1,6 +1,8 @@
 """How commands print: results to standard output, and progress and warnings to standard error."""
 
 import contextlib
+import io
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -20,8 +22,11 @@ def print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
-def print_tables(tables: Iterable[Table]) -> None:
-    """Cells are text, never markup."""
+def print_report(lines: Iterable[str], tables: Iterable[Table]) -> None:
+    """Some lines, then tables. All of it is text, never markup."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may lie outside the terminal's encoding.
+    print(*lines, sep="\n")
     console = Console()
     if not console.is_terminal:
         console.width = _WIDTH_OF_A_PIPE

@@ -64,8 +64,8 @@ def simulate(
         setting = replaying.as_json(trace, cluster, conditions) | {"policy": policy, "queues": queues}
         output.print_json(setting | msgspec.structs.asdict(result))
     else:
-        click.echo(f"{tables.describe_trace(trace)}\n{tables.describe_fleet(cluster.gpus, conditions)}")
-        output.print_tables([tables.summary({policy: result}), *tables.details(result)])
+        about = [tables.describe_trace(trace), tables.describe_fleet(cluster.gpus, conditions)]
+        output.print_report(about, [tables.summary({policy: result}), *tables.details(result)])
     sys.exit(0 if result.finished else 1)
 
 

@@ -11,7 +11,7 @@ from vez.simulator.cluster import Cluster
 from vez.simulator.figures import Figures
 
 _STEPS = {
-    ("borrowing", "topology"): "From quotas with borrowing to fair sharing plus topology",
+    ("borrowing", "topology"): "What fair sharing and topology add to quotas",
     ("topology", "vez"): "What the Policy adds",
     ("kueue", "vez"): "What the Policy adds",
 }

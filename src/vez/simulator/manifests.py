@@ -52,7 +52,7 @@ def load(paths: Sequence[Path], config: Configuration, fleet: presets.Fleet | No
 
 
 def with_teams(cluster: Cluster, teams: Iterable[str], chosen: Mapping[str, str]) -> Cluster:
-    """Give each team a LocalQueue: the chosen one, else one that its name points to, else the one for all others."""
+    """Give each team the LocalQueue chosen for it, else one that its name points to, else the one for all others."""
     local_queues = cluster.all(queues.LocalQueue)
     if not local_queues:
         raise UserError("the manifests have no LocalQueue; add one for each team, or one for all")

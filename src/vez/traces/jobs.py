@@ -42,7 +42,10 @@ def from_records(records: Records, hints: Hints) -> list[Job]:
             copies[job.name] += 1
             name = f"{job.name}#{copies[job.name] + 1}"
         jobs[name] = job if name == job.name else msgspec.structs.replace(job, name=name)
+    teams = {job.team for job in jobs.values()}
     adjusted = {
+        "teams that differ from another only in letter case, and are kept apart": len(teams)
+        - len({*map(str.lower, teams)}),
         "jobs whose name was taken, and got a suffix such as #2": copies.total(),
         "jobs rounded up to equal pods of whole GPUs": reader.rounded,
         "jobs due before they were submitted (a deadline is a moment, not a duration)": sum(

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 
 from vez.api.verdict import show
 from vez.errors import UserError
@@ -21,7 +22,7 @@ _TERMS = re.compile(f"(?:{_TERM})+")
 
 def number(text: str, decimal: str = ".") -> float:
     if not text.isdecimal():
-        text = _SPACERS.sub("", text).replace("\u2212", "-").removeprefix("'")
+        text = _SPACERS.sub("", unicodedata.normalize("NFKC", text)).replace("\u2212", "-").removeprefix("'")
         grouping = "," if decimal == "." else "."
         if _GROUPED[grouping].fullmatch(text):
             text = text.replace(grouping, "")
