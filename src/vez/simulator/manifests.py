@@ -65,8 +65,9 @@ def with_teams(cluster: Cluster, teams: Iterable[str], chosen: Mapping[str, str]
     for team in teams:
         if not (local := given.get(team) or _named(local_queues, team) or fallback):
             raise UserError(
-                f"team {show(team)} is not the name or the namespace of one LocalQueue; add --queue TEAM=NAMESPACE/NAME "
-                f"(TEAM may be {OTHER_TEAMS} for all others), choosing from {_listed(local_queues)}"
+                f"team {show(team)} is not the name or the namespace of one LocalQueue; "
+                f"add --queue TEAM=NAMESPACE/NAME (TEAM may be {OTHER_TEAMS} for all others), "
+                f"choosing from {_listed(local_queues)}"
             )
         routes[team] = local
     return replace(cluster, routes=routes)
