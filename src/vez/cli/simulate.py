@@ -58,16 +58,14 @@ def simulate(
     if runs:
         schedule.write(runs)
     result = figures.measure(trace.jobs, schedule, cluster)
-    if result.unplaced:
-        first = result.unplaced[0]
-        output.warn([f"jobs that never ran: {len(result.unplaced):,}. The first is {first.job}: {first.reason}"])
+    output.warn(tables.never_ran({policy: result}))
     if as_json:
         queues = {team: manifests.address(local) for team, local in cluster.routes.items()}
         setting = replaying.as_json(trace, cluster, conditions) | {"policy": policy, "queues": queues}
         output.print_json(setting | msgspec.structs.asdict(result))
     else:
-        click.echo(f"{tables.describe_trace(trace)}\n{tables.describe_fleet(cluster.gpus, conditions)}")
-        output.print_tables([tables.summary({policy: result}), *tables.details(result)])
+        about = [tables.describe_trace(trace), tables.describe_fleet(cluster.gpus, conditions)]
+        output.print_report(about, [tables.summary({policy: result}), *tables.details(result)])
     sys.exit(0 if result.finished else 1)
 
 

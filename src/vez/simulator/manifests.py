@@ -36,9 +36,7 @@ def load(paths: Sequence[Path], config: Configuration, fleet: presets.Fleet | No
     decoded = [_decode(manifest, config, warnings) for manifest in found if manifest.kind in _MODELS]
     objects = list({(type(each), each.metadata.namespace, each.metadata.name): each for each in decoded}.values())
     if others := sorted({manifest.kind for manifest in found} - _MODELS.keys()):
-        warnings.append(
-            f"not used, since jobs and priorities come from the trace: {', '.join(map(show, others))}"
-        )
+        warnings.append(f"not used, since jobs and priorities come from the trace: {', '.join(map(show, others))}")
 
     cluster = Cluster(config, objects, {})
     cluster = replace(cluster, resource=_gpu_resource(cluster))
@@ -54,7 +52,7 @@ def load(paths: Sequence[Path], config: Configuration, fleet: presets.Fleet | No
 
 
 def with_teams(cluster: Cluster, teams: Iterable[str], chosen: Mapping[str, str]) -> Cluster:
-    """Give each team a LocalQueue: the chosen one, else one that its name points to, else the one for all others."""
+    """Give each team the LocalQueue chosen for it, else one that its name points to, else the one for all others."""
     local_queues = cluster.all(queues.LocalQueue)
     if not local_queues:
         raise UserError("the manifests have no LocalQueue; add one for each team, or one for all")
@@ -67,8 +65,9 @@ def with_teams(cluster: Cluster, teams: Iterable[str], chosen: Mapping[str, str]
     for team in teams:
         if not (local := given.get(team) or _named(local_queues, team) or fallback):
             raise UserError(
-                f"team {show(team)} is not the name or the namespace of one LocalQueue; add --queue TEAM=NAMESPACE/NAME "
-                f"(TEAM may be {OTHER_TEAMS} for all others), choosing from {_listed(local_queues)}"
+                f"team {show(team)} is not the name or the namespace of one LocalQueue; "
+                f"add --queue TEAM=NAMESPACE/NAME (TEAM may be {OTHER_TEAMS} for all others), "
+                f"choosing from {_listed(local_queues)}"
             )
         routes[team] = local
     return replace(cluster, routes=routes)
