@@ -4,7 +4,7 @@
 |---|---|---|
 | `api_server`, with `client` and `namespace` | all tests | etcd and kube-apiserver. Start nothing on it, stop nothing |
 | `control_plane` | a module | the same, for the module to add to, stop and restart |
-| `sandbox` | a module | everything that `vez sandbox up` runs: 2 blocks of 2 racks of 2 nodes of 8 GPUs |
+| `sandbox` | a module | all that `vez sandbox up --no-policy` runs: 2 blocks of 2 racks of 2 nodes of 8 GPUs |
 """
 
 import secrets

@@ -41,3 +41,13 @@ metadata:
   namespace: light
 spec:
   clusterQueue: shared
+---
+# The sandbox's default Policy has an order of its own. This one leaves the order to Admission Fair Sharing.
+apiVersion: vez.dev/v1alpha1
+kind: Policy
+metadata:
+  name: fair-sharing
+spec:
+  clusterQueues: [shared]
+  order:
+    enabled: false

@@ -58,13 +58,15 @@ def alive(processes: list[psutil.Process]) -> list[psutil.Process]:
 
 @pytest.mark.cluster
 @pytest.mark.usefixtures("programs")
-def test_it_serves_kubectl_on_loopback_until_ctrl_c(tmp_path: Path) -> None:
-    with up("--blocks=1", "--racks-per-block=3", "--nodes-per-rack=1") as (owner, children):
+@pytest.mark.parametrize(("flags", "policies"), [([], ["policy.vez.dev/default"]), (["--no-policy"], [])])
+def test_it_serves_kubectl_on_loopback_until_ctrl_c(tmp_path: Path, flags: list[str], policies: list[str]) -> None:
+    with up("--blocks=1", "--racks-per-block=3", "--nodes-per-rack=1", *flags) as (owner, children):
         access = status()["access"]
         kubectl = [access["kubectl"], f"--kubeconfig={access['kubeconfig']}", f"--cache-dir={tmp_path}/vez/kubectl"]
         nodes = subprocess.check_output([*kubectl, "get", "nodes", "-o", "name"], text=True)
         assert nodes.split() == ["node/b1-r1-n1", "node/b1-r2-n1", "node/b1-r3-n1"]
         subprocess.run([*kubectl, "get", "clusterqueues"], check=True)
+        assert subprocess.check_output([*kubectl, "get", "policies", "-o", "name"], text=True).split() == policies
         assert Path(access["kubeconfig"]).stat().st_mode & 0o077 == 0
         assert {each.laddr.ip for child in children for each in child.net_connections()} == {"127.0.0.1"}
         assert "already runs" in sandbox("up").stderr

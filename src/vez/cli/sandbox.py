@@ -44,8 +44,9 @@ def sandbox() -> None:
 @click.option("--gpus-per-node", type=click.IntRange(1, 1024), default=Fleet.gpus_per_node, help="GPUs in each node.")
 @click.option("--config", type=click.Path(path_type=Path), help="A Kueue Configuration file for the controller.")
 @click.option("--no-controller", is_flag=True, help="Leave out the vez controller, to run one of your own.")
+@click.option("--no-policy", is_flag=True, help="Leave out the default Policy, so that vez decides as Kueue does.")
 @_folder_option
-def up(config: Path | None, no_controller: bool, folder: Path | None, **size: int) -> None:
+def up(config: Path | None, no_controller: bool, no_policy: bool, folder: Path | None, **size: int) -> None:
     """Start a sandbox, and keep it running until Ctrl-C."""
     fleet, home = Fleet(**size), _home(folder)
     if fleet.node_count > _MAX_NODES:
@@ -56,7 +57,9 @@ def up(config: Path | None, no_controller: bool, folder: Path | None, **size: in
         configuration.load(config)  # Refuse a bad file before anything is started.
     with (
         contextlib.suppress(KeyboardInterrupt),
-        lifecycle.running(home, fleet, None if no_controller else config or DEFAULT_CONFIG) as plane,
+        lifecycle.running(
+            home, fleet, None if no_controller else config or DEFAULT_CONFIG, policy=not no_policy
+        ) as plane,
     ):
         click.echo("The sandbox is ready, and runs until Ctrl-C.")
         _print_access(home.status().access)

@@ -71,6 +71,10 @@ class Cluster:
         waiting = self.has(job, "QuotaReserved", "False")
         return waiting.message if waiting else None
 
+    def was_evicted(self, job: str) -> bool:
+        """Ever, even if it runs again."""
+        return bool(self.has(job, "Evicted") or self.has(job, "Evicted", "False"))
+
     def gpus(self, job: str) -> int:
         return sum(map(_gpus, self.pods(job)))
 

@@ -11,6 +11,7 @@ from rich.text import Text
 
 _WIDTH = 100
 _CHARACTERS_PER_SECOND = 40
+_NAMES_IN_A_LEGEND = 4
 _COLOURS = ("cyan", "yellow", "magenta", "green")
 
 Rack = Sequence[Sequence[str | None]]
@@ -51,7 +52,7 @@ class Narrator:
         def mark(job: str | None) -> tuple[str, str]:
             return (job[0].upper(), f"bold {colours[job[0].upper()]}") if job else (".", "dim")
 
-        legend = [Text.assemble(mark(names[0]), " ", ", ".join(names)) for names in families.values()]
+        legend = [Text.assemble(mark(names[0]), " ", _some(names)) for names in families.values()]
         legend.append(Text.assemble(mark(None), " a free GPU"))
         rows = [
             Text("  ").join([Text(f"rack {name}", style="dim"), *(Text.assemble(*map(mark, node)) for node in rack)])
@@ -66,3 +67,7 @@ class Narrator:
     async def _pause(self, seconds: float) -> None:
         if self._pauses:
             await asyncio.sleep(seconds)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= _NAMES_IN_A_LEGEND else f"{names[0]} and {len(names) - 1} more"

@@ -105,7 +105,37 @@ async def gang(stage: Stage) -> None:
     await stage.draw()
 
 
-SCENES: list[Callable[[Stage], Awaitable[None]]] = [borrowing, fair_sharing, fragmentation, gang]
+async def holds(stage: Stage) -> None:
+    """A critical job gets the whole fleet, and nothing is evicted"""
+    cluster, critical, short = stage.cluster, "research/pretrain", "research/evaluate"
+    stream = [f"research/tune-{n}" for n in range(1, 11)]
+    await stage.apply("holds/1-queues.yaml")
+    await stage.apply("holds/2-small.yaml")
+    await stage.until("a small job on each node", lambda: sum(map(cluster.runs, stream)) == len(cluster.free_gpus()))
+    first, *others = filter(cluster.runs, stream)
+    waiting = [job for job in stream if not cluster.runs(job)]
+    await stage.apply("holds/3-critical.yaml")
+    reason = await stage.until_waiting(critical, "held for it")
+    await stage.say(f"Small jobs fill the fleet, and {len(waiting)} more wait. {critical} needs every node:")
+    await stage.quote(reason)
+
+    freed = cluster.nodes(first)
+    await stage.finish(first)
+    await stage.apply("holds/4-short.yaml")
+    await stage.until_running(short)
+    stage.expect(f"{short} to take the node that came free", cluster.nodes(short) == freed)
+    await stage.say(f"A node comes free. The waiting jobs would keep it too long, but {short} backfills.")
+    await stage.draw()
+
+    await stage.finish(short, *others)
+    await stage.until_running(critical)
+    stage.expect("the other small jobs to go on waiting", all(map(cluster.why_waiting, waiting)))
+    stage.expect("no job to be evicted", not any(map(cluster.was_evicted, [*stream, short])))
+    await stage.say(f"When the others end, {critical} starts on all {cluster.gpus(critical)} GPUs. No work was lost.")
+    await stage.draw()
+
+
+SCENES: list[Callable[[Stage], Awaitable[None]]] = [borrowing, fair_sharing, fragmentation, gang, holds]
 
 
 async def play(plane: ControlPlane, narrator: Narrator) -> None:
@@ -125,5 +155,5 @@ async def play(plane: ControlPlane, narrator: Narrator) -> None:
                 narrator.title(f"{number}. {scene.__doc__}")
                 await scene(stage)
     narrator.title("Your turn")
-    await narrator.say("`vez sandbox up` gives you the same cluster. The manifests, all in Kueue's format, are in")
+    await narrator.say("`vez sandbox up` gives you the same cluster. The manifests are in")
     narrator.path(EXAMPLES)

@@ -1,6 +1,7 @@
 """What a scene can do: apply an example, end a job, wait for the cluster to show something, and insist on it."""
 
 import asyncio
+import shlex
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -35,14 +36,15 @@ class Stage:
         self._narrator.command(f"kubectl apply -f examples/{example}")
         await self._kubectl("apply", "-f", str(EXAMPLES / example))
 
-    async def finish(self, job: str) -> None:
-        """Skip ahead to the moment when the job's pods succeed."""
-        namespace, name = job.split("/")
-        command = ["annotate", "pods", "-n", namespace, "-l", f"job-name={name}", "--overwrite"]
-        command.append(f"{pod_script.RUN_TIME}=0s")
-        self._narrator.command(" ".join(["kubectl", *command]))
+    async def finish(self, *jobs: str) -> None:
+        """Skip ahead to the moment when the pods of these jobs, all of one namespace, succeed."""
+        [namespace] = {job.partition("/")[0] for job in jobs}
+        names = ",".join(job.partition("/")[2] for job in jobs)
+        selector = f"job-name={names}" if len(jobs) == 1 else f"job-name in ({names})"
+        command = ["annotate", "pods", "-n", namespace, "-l", selector, "--overwrite", f"{pod_script.RUN_TIME}=0s"]
+        self._narrator.command(shlex.join(["kubectl", *command]))
         await self._kubectl(*command)
-        await self.until(f"{job} to finish", lambda: self.cluster.has(job, "Finished"))
+        await self.until(f"{', '.join(jobs)} to finish", lambda: all(self.cluster.has(job, "Finished") for job in jobs))
 
     async def clear(self) -> None:
         await self._kubectl("delete", "jobs", "--all", "--all-namespaces")
@@ -54,9 +56,14 @@ class Stage:
     async def until_running(self, *jobs: str) -> None:
         await self.until(f"{', '.join(jobs)} to run", lambda: all(map(self.cluster.runs, jobs)))
 
-    async def until_waiting(self, job: str) -> str:
-        """Returns the reason that the job's Workload gives."""
-        return await self.until(f"{job} to wait, with a reason", lambda: self.cluster.why_waiting(job))
+    async def until_waiting(self, job: str, saying: str = "") -> str:
+        """Returns the reason that the job's Workload gives, once that has these words in it."""
+
+        def reason() -> str | None:
+            given = self.cluster.why_waiting(job)
+            return given if given and saying in given else None
+
+        return await self.until(f"{job} to wait, saying {saying or 'why'}", reason)
 
     async def until(self, what: str, seen: Callable[[], T | None]) -> T:
         deadline = time.monotonic() + self._patience

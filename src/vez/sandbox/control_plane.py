@@ -30,6 +30,7 @@ from vez.sandbox.fleet import Fleet
 from vez.sandbox.processes import Processes
 
 DEFAULT_CONFIG = Path(__file__).with_name("config.yaml")
+DEFAULT_POLICY = Path(__file__).with_name("policy.yaml")
 
 # None of these needs real nodes. In particular, nothing marks a node as lost for want of a heartbeat.
 _KUBERNETES_CONTROLLERS = (
@@ -148,6 +149,12 @@ class ControlPlane:
         if wait:
             self._wait_for_line(name, "controller ready")
         return pid
+
+    def apply_policy(self) -> None:
+        """The sandbox's own. The controller must be running."""
+        result = self.kubectl("apply", "-f", DEFAULT_POLICY)
+        if result.returncode:
+            raise UserError(f"cannot apply the default Policy: {' '.join(result.stderr.split())}")
 
     def stop_controller(self, how: signal.Signals = signal.SIGTERM, *, name: str = "controller") -> int:
         """Return its exit status. SIGKILL plays a crash."""

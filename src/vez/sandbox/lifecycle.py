@@ -14,8 +14,8 @@ from vez.sandbox.home import Access, Home
 
 
 @contextlib.contextmanager
-def running(home: Home, fleet: Fleet, controller_config: Path | None) -> Iterator[ControlPlane]:
-    """Without a configuration, no controller is started. SIGTERM and SIGHUP raise KeyboardInterrupt, as Ctrl-C does."""
+def running(home: Home, fleet: Fleet, controller_config: Path | None, *, policy: bool = True) -> Iterator[ControlPlane]:
+    """Without a configuration, there is no controller and no Policy. SIGTERM and SIGHUP raise KeyboardInterrupt."""
     with _one_interrupt():
         folder = programs.ensure()
         with home.claim():
@@ -25,6 +25,8 @@ def running(home: Home, fleet: Fleet, controller_config: Path | None) -> Iterato
                 if controller_config:
                     _report("Starting the vez controller.")
                     plane.start_controller(controller_config)
+                    if policy:
+                        plane.apply_policy()
                 plane.start_cluster()
                 kubectl, logs = folder / "kubectl", home.path / "logs"
                 home.announce(Access(plane.server, str(plane.kubeconfig), str(kubectl), str(logs), str(fleet)))
