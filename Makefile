@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint install
+.PHONY: demo test quick bench lint install
 
 demo: install
 	$(BIN)/vez demo
@@ -12,6 +12,12 @@ test: lint
 # Everything that needs no control plane.
 quick: install
 	$(BIN)/pytest -m "not cluster"
+
+# At full size, so run nothing else meanwhile.
+bench: install
+	$(BIN)/python -m benchmarks engine
+	$(BIN)/python -m benchmarks cluster --policy both
+	$(BIN)/python -m benchmarks cluster cold-start
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,0 +1,157 @@
+"""Time a controller of Kueue's CRDs on a real API server. Exits with 1 if a node is overbooked or a phase times out.
+
+load        submit, intake, fill, refill, hero and drain, with writes per job and the webhooks' latency
+cold-start  fill the fleet, restart the controller, and time its first start
+soak        pass jobs through and delete them, and report memory along the way
+"""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import os
+import shlex
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.cluster import scenarios
+from benchmarks.cluster.driver import Driver
+from benchmarks.cluster.manifests import Json
+from benchmarks.cluster.subject import OwnSubject, Subject
+from vez import kube
+from vez.errors import UserError
+from vez.sandbox import programs
+from vez.sandbox.control_plane import ControlPlane
+
+_SCENARIOS = {"load": scenarios.load, "cold-start": scenarios.cold_start, "soak": scenarios.soak}
+_CONFIG = Path(__file__).with_name("config.yaml")
+_VEZ = f"{shlex.quote(sys.executable)} -P -m vez controller --local --config {{config}}"
+_RUNS = {"off": ["no_policy"], "on": ["policy"], "both": ["no_policy", "policy"]}
+_FEWEST_NODES = 16
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks cluster", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("scenario", nargs="?", choices=_SCENARIOS, default="load")
+    add("--nodes", type=int, default=1250, help="of 8 GPUs each (default: 1250)")
+    add("--jobs", type=int, help="default: 3.2 a node, and 50000 for soak")
+    add("--policy", choices=_RUNS, default="off", help="both: two runs back to back, and their ratios")
+    add("--patience", type=float, default=900, help="seconds that one phase may take (default: 900)")
+    add("--json", action="store_true", help="instead of a table")
+    add("--command", default=_VEZ, help="start this instead of vez, with KUBECONFIG set; {config} is a Configuration")
+    add("--kubeconfig", type=Path, help="use this new cluster, which has no Job controller, instead of starting one")
+    add("--pid", type=int, help=f"the controller of that cluster, which should run with {_CONFIG.name}'s settings")
+    options = parser.parse_args()
+    if options.jobs is None:
+        options.jobs = 50_000 if options.scenario == "soak" else options.nodes * 16 // 5
+    if options.nodes < _FEWEST_NODES or options.jobs < 3 * options.nodes:
+        parser.error(f"it takes {_FEWEST_NODES} nodes or more, and three jobs a node so that a backlog remains")
+    if (options.kubeconfig is None) != (options.pid is None):
+        parser.error("--kubeconfig and --pid go together")
+    if options.pid and (options.scenario == "cold-start" or options.policy == "both"):
+        parser.error("cold-start and --policy both start the controller themselves, so use --command")
+    return options
+
+
+@contextlib.contextmanager
+def cluster(options: argparse.Namespace) -> Iterator[tuple[Path, Subject]]:
+    if options.kubeconfig:
+        yield options.kubeconfig, Subject(options.pid)
+        return
+    os.environ.setdefault("ETCD_QUOTA_BACKEND_BYTES", str(8 << 30))  # A soak outruns etcd's compaction.
+    with tempfile.TemporaryDirectory(prefix="vez-bench-") as home, ControlPlane(Path(home), programs.ensure()) as plane:
+        command = [word.replace("{config}", str(_CONFIG)) for word in shlex.split(options.command)]
+        path = f"{plane.programs}{os.pathsep}{os.environ['PATH']}"  # For a command that needs kubectl.
+        try:
+            yield plane.kubeconfig, OwnSubject(plane, command, {"KUBECONFIG": str(plane.kubeconfig), "PATH": path})
+        except UserError:
+            print(plane.processes.log("controller")[-2000:], end="", file=sys.stderr)
+            raise
+
+
+async def measure(options: argparse.Namespace, kubeconfig: Path, subject: Subject, policy: bool) -> Json:
+    async with kube.connect(kubeconfig) as client:
+        driver = Driver(client, subject, options.nodes, options.jobs, policy, options.patience)
+        playing = asyncio.create_task(play(driver, options.scenario))
+        while not playing.done():
+            await asyncio.wait([playing], timeout=1)
+            if not subject.alive():
+                playing.cancel()
+                raise UserError("the controller ended")
+        playing.result()
+    return driver.figures | {
+        "controller_cpu_s": round(subject.cpu_seconds(), 1),
+        "controller_rss_mib": subject.rss_mib(),
+        "overbooked": driver.tracker.overbooked,
+    }
+
+
+async def play(driver: Driver, scenario: str) -> None:
+    try:
+        async with driver.phase("fleet"):
+            await driver.build_fleet()
+        watching = asyncio.create_task(driver.tracker.run(driver.client))
+        try:
+            async with driver.phase("warm-up"):
+                await driver.warm_up()
+            await _SCENARIOS[scenario](driver)
+        finally:
+            watching.cancel()
+    except* TimeoutError:
+        pass  # The figures so far are reported, with the name of the phase.
+
+
+def flatten(figures: Json, prefix: str = "") -> Json:
+    flat: Json = {}
+    for name, value in figures.items():
+        flat |= flatten(value, f"{prefix}{name} ") if isinstance(value, dict) else {f"{prefix}{name}": value}
+    return flat
+
+
+def ratios(above: Json, below: Json) -> Json:
+    above, below = flatten(above), flatten(below)
+    both = [name for name in above if all(isinstance(each.get(name), int | float) for each in (above, below))]
+    return {name: round(above[name] / below[name], 2) for name in both if below[name]}
+
+
+def table(columns: dict[str, Json]) -> str:
+    flat = {title: flatten(figures) for title, figures in columns.items()}
+    names = dict.fromkeys(name for figures in flat.values() for name in figures)
+    rows: list[list[Any]] = [["", *flat], *([name, *(each.get(name) for each in flat.values())] for name in names)]
+    return "\n".join(
+        f"{name:<32}" + "".join(f"{'-' if cell is None else cell:>14}" for cell in cells) for name, *cells in rows
+    )
+
+
+def main() -> int:
+    options = parse()
+    runs: dict[str, Json] = {}
+    for name in _RUNS[options.policy]:
+        with cluster(options) as (kubeconfig, subject):
+            runs[name] = asyncio.run(measure(options, kubeconfig, subject, policy=name == "policy"))
+    failed = any(figures["overbooked"] or "timed_out" in figures for figures in runs.values())
+    if len(runs) == 2:
+        runs["ratio"] = ratios(runs["policy"], runs["no_policy"])
+    if options.json:
+        print(json.dumps({"scenario": options.scenario, "nodes": options.nodes, "jobs": options.jobs} | runs))
+    else:
+        print(f"{options.scenario}: {options.nodes:,} nodes, {options.jobs:,} jobs\n{table(runs)}")
+    return int(failed)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (UserError, kube.ApiError, psutil.NoSuchProcess) as error:
+        print(f"benchmarks: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,101 @@
+"""Plays the administrator, the users, the Job controller and the garbage collector."""
+
+import asyncio
+import contextlib
+import sys
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchmarks.cluster import manifests
+from benchmarks.cluster.manifests import NAMESPACE, Job, Json
+from benchmarks.cluster.subject import Subject
+from benchmarks.cluster.tracker import Tracker
+from vez import kube
+from vez.api import kinds
+from vez.api.kinds import Kind
+from vez.api.times import format_time
+from vez.errors import UserError
+
+
+@dataclass
+class Driver:
+    client: kube.Client
+    subject: Subject
+    nodes: int
+    jobs: int
+    policy: bool
+    patience: float
+    tracker: Tracker = field(default_factory=Tracker)
+    figures: Json = field(default_factory=dict)
+    own_writes: Counter[str] = field(default_factory=Counter)
+
+    @contextlib.asynccontextmanager
+    async def phase(self, name: str) -> AsyncIterator[None]:
+        print(f"{name} ...", file=sys.stderr)
+        try:
+            async with asyncio.timeout(self.patience):
+                yield
+        except TimeoutError:
+            self.figures["timed_out"] = name
+            raise
+
+    async def build_fleet(self) -> None:
+        if await self.client.list(kinds.NODE) or await self.client.list(kinds.JOB):
+            raise UserError("the cluster has nodes or Jobs. The benchmark fills one with its own, so give it a new one")
+        await self.client.create(kinds.NAMESPACE, None, {"metadata": {"name": NAMESPACE}})
+        await asyncio.gather(*(self.client.create(kinds.NODE, None, node) for node in manifests.nodes(self.nodes)))
+        for kind, name, body in manifests.queues(self.nodes, self.policy):
+            await self._insist(kind, {"metadata": {"name": name}, **body})
+
+    async def warm_up(self) -> None:
+        """Any controller is ready once it has run a job, whatever it logs."""
+        job = Job("warm-up")
+        self.tracker.expect(job)
+        await self._insist(kinds.JOB, job.manifest(self.policy))
+        await self.tracker.until(lambda: job.name in self.tracker.running)
+        await self.complete(job.name)
+        await self.tracker.quiet(2)
+
+    async def _insist(self, kind: Kind[Any], manifest: Json) -> None:
+        """The controller may still be installing its CRDs, or opening its webhooks."""
+        while True:
+            with contextlib.suppress(kube.NotFound, kube.Unavailable):
+                await self.client.create(kind, NAMESPACE, manifest)
+                return
+            await asyncio.sleep(0.2)
+
+    async def submit(self, job: Job) -> None:
+        self.tracker.expect(job)
+        self.own_writes["jobs"] += 1
+        await self.client.create(kinds.JOB, NAMESPACE, job.manifest(self.policy))
+
+    async def rehearse(self) -> float:
+        """Submit a Job as a dry run, which passes through the webhooks. Returns the seconds that it took."""
+        began = time.monotonic()
+        await self.client.create(kinds.JOB, NAMESPACE, Job("rehearsal").manifest(self.policy), dry_run=True)
+        return time.monotonic() - began
+
+    async def complete(self, name: str) -> None:
+        self.tracker.close(name)
+        now = format_time(time.time())
+        conditions = [{"type": type, "status": "True"} for type in ("SuccessCriteriaMet", "Complete")]
+        status = {"startTime": now, "completionTime": now, "conditions": conditions}
+        self.own_writes["jobs/status"] += 1
+        await self.client.merge_patch(kinds.JOB, NAMESPACE, name, {"status": status}, subresource="status")
+
+    async def complete_running(self) -> None:
+        await asyncio.gather(*map(self.complete, list(self.tracker.running)))
+
+    async def delete(self, name: str) -> None:
+        """A job whose Workload has finished, and that Workload."""
+        workload = self.tracker.finished[name]
+        await self.client.delete(kinds.JOB, NAMESPACE, name)
+        with contextlib.suppress(kube.NotFound):
+            await self.client.delete(kinds.WORKLOAD, NAMESPACE, workload)
+
+    async def set_stop_policy(self, policy: str) -> None:
+        self.own_writes["clusterqueues"] += 1
+        await self.client.merge_patch(kinds.CLUSTER_QUEUE, None, manifests.QUEUE, {"spec": {"stopPolicy": policy}})

@@ -1,0 +1,85 @@
+"""The fleet, its queues and the Jobs: twenty teams share one topology-aware ClusterQueue, ordered by past usage."""
+
+import itertools
+import random
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from vez.api import kinds, names
+from vez.api.kinds import Kind
+from vez.sandbox.fleet import BLOCK, GPU, HOSTNAME, POOL, RACK, Fleet
+
+Json = dict[str, Any]
+
+NAMESPACE = QUEUE = "bench"
+NODE_GPUS = 8
+_TEAMS = 20
+_RACKS_PER_BLOCK, _NODES_PER_RACK = 5, 25
+# Pods and the GPUs of each, and how many in a hundred jobs are like that.
+_MIX = {(1, 1): 30, (1, 2): 15, (1, 4): 15, (1, 8): 30, (2, 8): 6, (4, 8): 3, (8, 8): 1}
+_DURATIONS = ("10m", "30m", "1h", "4h", "12h")
+
+
+class Job(NamedTuple):
+    name: str
+    pods: int = 1
+    pod_gpus: int = NODE_GPUS
+    team: int = 0
+    duration: str = "1h"
+    within: str = RACK
+    urgent: bool = False
+
+    @property
+    def gpus(self) -> int:
+        return self.pods * self.pod_gpus
+
+    def manifest(self, declare_duration: bool) -> Json:
+        labels = {names.QUEUE_LABEL: f"team-{self.team}"}
+        if self.urgent:
+            labels[names.PRIORITY_CLASS_LABEL] = "urgent"
+        annotations = {names.EXPECTED_DURATION_ANNOTATION: self.duration} if declare_duration else {}
+        container = {"name": "main", "image": "trainer", "resources": {"limits": {GPU: self.pod_gpus}}}
+        template = {
+            "metadata": {"annotations": {names.REQUIRED_TOPOLOGY_ANNOTATION: self.within}},
+            "spec": {"restartPolicy": "Never", "containers": [container]},
+        }
+        spec = {"parallelism": self.pods, "completions": self.pods, "completionMode": "Indexed", "template": template}
+        return {
+            "metadata": {"name": self.name, "labels": labels, "annotations": annotations},
+            "spec": spec | {"suspend": True},
+        }
+
+
+def backlog(count: int) -> Iterator[Job]:
+    """The same jobs every time."""
+    chance = random.Random(0)
+    for index in range(count):
+        [(pods, gpus)] = chance.choices(list(_MIX), list(_MIX.values()))
+        yield Job(f"job-{index}", pods, gpus, chance.randrange(_TEAMS), chance.choice(_DURATIONS))
+
+
+def hero(nodes: int) -> Job:
+    """512 GPUs in one block, or half of a fleet that is too small for that. Its team has no other jobs."""
+    return Job("hero", pods=min(64, nodes // 2), team=_TEAMS, within=BLOCK, urgent=True)
+
+
+def nodes(count: int) -> Iterator[Json]:
+    return itertools.islice(Fleet(count, _RACKS_PER_BLOCK, _NODES_PER_RACK, NODE_GPUS).nodes(), count)
+
+
+def queues(nodes: int, policy: bool) -> Iterator[tuple[Kind[Any], str, Json]]:
+    yield kinds.TOPOLOGY, "fleet", {"spec": {"levels": [{"nodeLabel": level} for level in (BLOCK, RACK, HOSTNAME)]}}
+    yield kinds.RESOURCE_FLAVOR, "gpu", {"spec": {"nodeLabels": {POOL: "gpu"}, "topologyName": "fleet"}}
+    yield kinds.WORKLOAD_PRIORITY_CLASS, "urgent", {"value": 1000}
+    flavor = {"name": "gpu", "resources": [{"name": GPU, "nominalQuota": nodes * NODE_GPUS}]}
+    spec = {
+        "namespaceSelector": {},
+        "admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"},
+        "preemption": {"withinClusterQueue": "LowerPriority"},
+        "resourceGroups": [{"coveredResources": [GPU], "flavors": [flavor]}],
+    }
+    yield kinds.CLUSTER_QUEUE, QUEUE, {"spec": spec}
+    for team in range(_TEAMS + 1):
+        yield kinds.LOCAL_QUEUE, f"team-{team}", {"spec": {"clusterQueue": QUEUE}}
+    if policy:  # The defaults, but the hero does not wait for its victims to be a minute old.
+        yield kinds.POLICY, "default", {"spec": {"preemption": {"minRunTime": "0s"}}}

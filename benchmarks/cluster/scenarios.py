@@ -1,0 +1,169 @@
+"""What is done to the controller, and what is timed. Each phase adds to the driver's figures."""
+
+import asyncio
+import math
+import random
+import statistics
+import time
+from collections.abc import Awaitable, Callable
+
+from benchmarks.cluster import manifests, metrics
+from benchmarks.cluster.driver import Driver
+from benchmarks.cluster.manifests import NODE_GPUS, Job, Json
+from benchmarks.cluster.subject import OwnSubject
+
+_SUBMITS, _REFILLS, _SOAK_SAMPLES = 30, 10, 20
+_REHEARSAL_GAP = 0.05
+
+
+async def load(driver: Driver) -> None:
+    before = metrics.writes(await metrics.read(driver.client)) - driver.own_writes
+    for step in (submit, intake, fill, refill, hero, drain):
+        async with driver.phase(step.__name__):
+            await step(driver)
+    writes = metrics.writes(await metrics.read(driver.client)) - driver.own_writes - before
+    jobs = _SUBMITS + driver.jobs + 1
+    driver.figures["writes_per_job"] = round(writes.total() / jobs, 2)
+    driver.figures["writes"] = dict(writes.most_common())
+
+
+async def cold_start(driver: Driver) -> None:
+    for step in (intake, fill, restart):
+        async with driver.phase(step.__name__):
+            await step(driver)
+
+
+async def soak(driver: Driver) -> None:
+    """Pass all jobs through, with twice as many open as there are nodes, and delete each when it has finished."""
+    tracker, jobs = driver.tracker, manifests.backlog(driver.jobs)
+    rss: dict[int, int] = {}
+    driver.figures["rss_mib_after_jobs"] = rss
+    passed = 0
+
+    async def one_after_another() -> None:
+        nonlocal passed
+        for job in jobs:
+            await driver.submit(job)
+            while job.name not in tracker.running:
+                await asyncio.sleep(0.5)
+            await driver.complete(job.name)
+            while job.name not in tracker.finished:
+                await asyncio.sleep(0.5)
+            await driver.delete(job.name)
+            passed += 1
+
+    began = time.monotonic()
+    async with asyncio.TaskGroup() as tasks:
+        for _ in range(2 * driver.nodes):
+            tasks.create_task(one_after_another())
+        for sample in range(1, _SOAK_SAMPLES + 1):
+            goal = driver.jobs * sample // _SOAK_SAMPLES
+            async with driver.phase(f"soak to {goal} jobs"):
+                while passed < goal:
+                    await asyncio.sleep(0.1)
+            rss[goal] = driver.subject.rss_mib()
+    driver.figures["soak_per_s"] = round(driver.jobs / (time.monotonic() - began), 1)
+
+
+async def submit(driver: Driver) -> None:
+    """On an idle fleet: a Job is created -> it is unsuspended."""
+    times = []
+    for index in range(_SUBMITS):
+        times.append(await _until_a_start(driver, driver.submit(Job(f"single-{index}"))))
+        await driver.complete_running()
+        await driver.tracker.quiet(0.15)
+    driver.figures["submit_ms"] = _spread(times)
+
+
+async def intake(driver: Driver) -> None:
+    """While the queue is held: Jobs are created and get their Workloads."""
+    tracker = driver.tracker
+    await driver.set_stop_policy("Hold")
+    await tracker.quiet(2)
+    goal = len(tracker.queued) + driver.jobs
+    submitting = asyncio.gather(*map(driver.submit, manifests.backlog(driver.jobs)))
+    seconds = await _time(driver, submitting, lambda: len(tracker.queued) >= goal)
+    driver.figures["intake_per_s"] = round(driver.jobs / seconds, 1)
+    await tracker.quiet(3)
+
+
+async def fill(driver: Driver) -> None:
+    """The hold is lifted -> 95% of the GPUs are taken. Dry runs meanwhile give the webhooks something to answer."""
+    tracker, goal = driver.tracker, 0.95 * driver.nodes * NODE_GPUS
+    calls_before, starts_before = metrics.webhook_calls(await metrics.read(driver.client)), tracker.starts
+    filling = asyncio.create_task(_time(driver, driver.set_stop_policy("None"), lambda: tracker.running_gpus >= goal))
+    rehearsals = []
+    while not filling.done():
+        rehearsals.append(asyncio.create_task(driver.rehearse()))
+        await asyncio.wait([filling], timeout=_REHEARSAL_GAP)
+    driver.figures["fill_per_s"] = round((tracker.starts - starts_before) / filling.result(), 1)
+    round_trips = sorted(await asyncio.gather(*rehearsals))
+    calls = metrics.webhook_calls(await metrics.read(driver.client)) - calls_before
+    bound = metrics.percentile_bound(calls, 0.99)
+    driver.figures["webhook"] = {
+        "calls": calls[math.inf],
+        "p99_at_most_ms": bound and round(1000 * bound),
+        # The API server's buckets jump from 100 to 500 ms. The whole request, as we saw it, is a second bound.
+        "round_trip_p99_ms": round(1000 * round_trips[math.ceil(0.99 * len(round_trips)) - 1]),
+    }
+    await tracker.quiet(3)
+
+
+async def refill(driver: Driver) -> None:
+    """With the fleet full and a backlog: a Job of one node completes -> another starts."""
+    times = []
+    for name in _whole_node_jobs(driver)[:_REFILLS]:
+        times.append(await _until_a_start(driver, driver.complete(name)))
+        await driver.tracker.quiet(1.5)
+    driver.figures["refill_ms"] = _spread(times)
+
+
+async def hero(driver: Driver) -> None:
+    """An urgent gang that needs one block is created -> it is unsuspended, by preemption."""
+    tracker, job = driver.tracker, manifests.hero(driver.nodes)
+    driver.figures["hero_s"] = round(await _time(driver, driver.submit(job), lambda: job.name in tracker.running), 2)
+    await tracker.quiet(3)
+    driver.figures["hero_victims"] = tracker.stops
+
+
+async def drain(driver: Driver) -> None:
+    """The rest of the backlog, each Job completing as it starts."""
+    tracker = driver.tracker
+    left, began = len(tracker.open), time.monotonic()
+    while tracker.open:
+        await tracker.until(lambda: tracker.running)
+        await driver.complete_running()
+    driver.figures["drain_per_s"] = round(left / (time.monotonic() - began), 1)
+    await tracker.quiet(4)  # Writes that were put off count too.
+
+
+async def restart(driver: Driver) -> None:
+    """With the fleet full, a backlog, and one node freed meanwhile: the process is launched -> a Job starts."""
+    subject = driver.subject
+    assert isinstance(subject, OwnSubject)
+    await asyncio.to_thread(subject.stop)
+    await driver.complete(_whole_node_jobs(driver)[0])
+    driver.figures["cold_start_s"] = round(await _until_a_start(driver, asyncio.to_thread(subject.start)), 2)
+    await driver.tracker.quiet(3)
+    driver.figures["stopped_by_restart"] = driver.tracker.stops
+
+
+def _whole_node_jobs(driver: Driver) -> list[str]:
+    names = sorted(job.name for job in driver.tracker.running.values() if job.gpus == NODE_GPUS)
+    return random.Random(0).sample(names, len(names))
+
+
+async def _until_a_start(driver: Driver, action: Awaitable[object]) -> float:
+    before = driver.tracker.starts
+    return await _time(driver, action, lambda: driver.tracker.starts > before)
+
+
+async def _time(driver: Driver, action: Awaitable[object], reached: Callable[[], object]) -> float:
+    began = time.monotonic()
+    await action
+    await driver.tracker.until(reached)
+    return time.monotonic() - began
+
+
+def _spread(seconds: list[float]) -> Json:
+    return {"median": round(1000 * statistics.median(seconds), 1), "max": round(1000 * max(seconds), 1)}
