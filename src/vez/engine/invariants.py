@@ -87,6 +87,8 @@ def _check_quota(catalog: Catalog, booked: list[Workload]) -> None:
         _same(f"count of {queue.name}", queue.reserving, sum(each.holds_quota for each in own))
         running = {(priority, each) for priority, workloads in queue.running.items() for each in workloads}
         _same(f"running in {queue.name}", running, {(e.priority, e) for e in own if e.state is State.ADMITTED})
+        held = {priority: _total(each.booking.quota for each in some) for priority, some in queue.running.items()}
+        _same(f"held in {queue.name}", {priority: _nonzero(usage) for priority, usage in queue.held.items()}, held)
         _same(f"{queue.name} is in its tree", queue in set(queues_under(queue.root)), True)
     for cohort in catalog.cohorts.values():
         _same(f"usage of {cohort.name}", _nonzero(cohort.usage), _total(child.overflow() for child in cohort.children))

@@ -69,11 +69,27 @@ class Nominator:
     def hopeless(self, queue: ClusterQueue, shape: Shape) -> bool:
         """A quick test that is only true if a nomination would find nothing."""
         least = self.least_demand(queue, shape)
-        return bool(least.refusal) or not (least.possible() or shape.priority > evicts_above(queue))
+        return bool(least.refusal) or not (least.possible() or self.may_evict(queue, shape))
+
+    def may_evict(self, queue: ClusterQueue, shape: Shape) -> bool:
+        """Whether evicting could help. A quick test, which only errs towards yes."""
+        if shape.priority <= evicts_above(queue):
+            return False
+        return bool(self.strategies) or all(
+            any(
+                all(
+                    amount <= classic.reach(queue, shape.priority, key)
+                    for key, amount in option.quota.items()
+                    if amount
+                )
+                for option in need.options
+            )
+            for need in self.least_demand(queue, shape).needs
+        )
 
     def nominate(self, workload: Workload, queue: ClusterQueue, evict: bool = True) -> Nomination:
         shape = workload.shape
-        evict = evict and workload.priority > evicts_above(queue)
+        evict = evict and self.may_evict(queue, shape)
         if shape.scan.passed:
             later = self._most_pods(workload, queue, shape, shape.scan.passed, evict)
             if later.booking or shape.scan.yielded:

@@ -58,9 +58,15 @@ class Scheduler:
     def _heads(self, queues: list[ClusterQueue]) -> list[tuple[ClusterQueue, Workload]]:
         queues = [queue for queue in queues if not (queue.claimants and queue.strict)]
         alone = len(queues) == 1 and not self._ledger.charged
+        # Queues go in step, a shape each cycle, only because that decides between them. Else blocked shapes go at once.
+        in_step = not alone and any(
+            queue.strict or not self._nominator.hopeless(queue, shape)
+            for queue in queues
+            if not queue.crowded
+            for shape in queue.line.awake
+        )
         for queue in queues:
-            # Where queues do not go in step, blocked shapes need not each have a cycle of their own.
-            if (alone or queue.crowded) and not queue.strict:
+            if not queue.strict and (queue.crowded or not in_step):
                 self._sieve.sift(queue)
         return [(queue, self._planner.pick(queue, head)) for queue in queues if (head := queue.line.head())]
 

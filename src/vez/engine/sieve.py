@@ -43,7 +43,8 @@ class Sieve:
         closer_look = listed or bool(self._planner.holds)
         hopeful = []
         for shape in queue.line.awake:
-            if shape.priority <= evicting:
+            if shape.priority <= evicting or not self._nominator.may_evict(queue, shape):
+                queue.unwatched |= listed and shape.priority > evicting
                 lacking = None
                 for threshold in shape.needs:
                     if plain[threshold[0]] < threshold[1]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vez.api import core, kinds, manifests, names, policy, queues, review, schema
+from vez.api import core, kinds, manifests, names, policy, queues, review
 from vez.api.config import Configuration
 from vez.api.config.settings import NAMESPACE_NAME_LABEL
 from vez.api.meta import Condition, ObjectMeta
@@ -105,7 +105,7 @@ def _decode(manifest: manifests.Manifest, config: Configuration, warnings: list[
         body = review.as_created(kind, body)
         verdict = review.review(kind, body)
     elif kind == "Policy":
-        schema.check(schema.of(policy.Policy), body, "", verdict)
+        verdict = review.review(kind, body)
     if verdict.problems:
         raise UserError(_located(manifest, verdict.problems[0]))
     warnings += [_located(manifest, warning) for warning in verdict.warnings]

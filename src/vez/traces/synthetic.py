@@ -6,7 +6,9 @@ a few teams do most of the work, users repeat themselves, and days are busier th
 
 import math
 import random
+from collections import Counter
 from dataclasses import dataclass
+from itertools import accumulate
 
 from vez.traces.model import CRITICAL, Job, Trace
 from vez.traces.numbers import DAY
@@ -18,6 +20,8 @@ GPUS_PER_NODE = 8
 _DAYS = 7
 _LOAD = 1.05
 """GPU time asked for, over what the fleet has in the week."""
+_CRITICAL_SHARE = 0.25
+"""Of the GPU time. If most work is critical, it mostly waits for itself."""
 _HABITS_PER_TEAM = 30
 _SIZES = {1 / 8: 30, 1 / 4: 10, 1 / 2: 10, 1: 24, 2: 9, 4: 7, 8: 5, 16: 3, 32: 1.2, 64: 0.6, 128: 0.2}
 """How common a job of so many nodes is."""
@@ -41,7 +45,6 @@ def generate(seed: int = 0, nodes: int = NODES, gpus_per_node: int = GPUS_PER_NO
     teams = max(2, min(40, nodes // 4))
     habits = [_habit(chance, team, nodes, gpus_per_node) for team in range(teams) for _ in range(_HABITS_PER_TEAM)]
     weights = [1 / (3 + index // _HABITS_PER_TEAM) for index in range(len(habits))]
-    critical_pods = max(2, max(habit.pods for habit in habits) // 4)
 
     drawn: list[tuple[int, int, _Habit]] = []
     work = _LOAD * nodes * gpus_per_node * _DAYS * DAY
@@ -51,6 +54,7 @@ def generate(seed: int = 0, nodes: int = NODES, gpus_per_node: int = GPUS_PER_NO
         drawn.append((_arrival(chance), duration, habit))
         work -= duration * habit.pods * habit.gpus_per_pod
 
+    critical_pods = _critical_size(drawn)
     jobs = [
         Job(
             name=f"{SYNTHETIC_PREFIX}{number}",
@@ -66,6 +70,18 @@ def generate(seed: int = 0, nodes: int = NODES, gpus_per_node: int = GPUS_PER_NO
         for number, (submit, duration, habit) in enumerate(sorted(drawn, key=lambda each: each[0]), 1)
     ]
     return Trace(f"generated with seed {seed}", jobs, synthetic=True)
+
+
+def _critical_size(drawn: list[tuple[int, int, _Habit]]) -> int:
+    """The fewest pods from which on gangs are critical: the largest size, and more while they stay a small share."""
+    work: Counter[int] = Counter()
+    for _, duration, habit in drawn:
+        work[habit.pods] += duration * habit.pods * habit.gpus_per_pod
+    sizes = sorted(work, reverse=True)
+    shares = accumulate(work[size] / work.total() for size in sizes)
+    return max(
+        2, min((size for size, share in zip(sizes, shares, strict=True) if share <= _CRITICAL_SHARE), default=sizes[0])
+    )
 
 
 def _habit(chance: random.Random, team: int, nodes: int, gpus_per_node: int) -> _Habit:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
 
-from vez.engine.queues import ClusterQueue
+from vez.engine.queues import ClusterQueue, queues_under
 from vez.engine.quota import QuotaNode
-from vez.engine.spec import PreemptionReason
+from vez.engine.spec import FlavorResource, PreemptionReason
 from vez.engine.victims.search import Victims, VictimSearch
 from vez.engine.workload import Workload
 
@@ -35,6 +36,21 @@ def find_victims(search: VictimSearch) -> Victims:
                 return search.conclude(borrowing)
         search.undo()
     return {}
+
+
+def reach(queue: ClusterQueue, priority: int, key: FlavorResource) -> float:
+    """At least as much as any choice of victims makes available of one quota. It takes no look at single workloads."""
+    preemption, cohort = queue.spec.preemption, queue.parent
+    equals = preemption.within_cluster_queue == "LowerOrNewerEqualPriority"
+    own = queue.held_below(priority + equals, key) if preemption.within_cluster_queue != "Never" else 0
+    if cohort is None or preemption.reclaim_within_cohort == "Never":
+        return own + queue.available(key)
+    if cohort.parent:
+        return math.inf
+    outranked = 0
+    if preemption.borrow_within_cohort.policy != "Never":
+        outranked = sum(other.held_below(priority, key) for other in queues_under(cohort) if other is not queue)
+    return own + max(queue.available(key) + outranked, queue.total.get(key, 0) - queue.usage.get(key, 0))
 
 
 def _borrowers(search: VictimSearch) -> tuple[dict[Workload, QuotaNode], dict[Workload, QuotaNode]]:
