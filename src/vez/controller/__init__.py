@@ -6,7 +6,8 @@
              queues, events, diary      what can wait
              runner, chores             when each of these runs
     pure     translate, transitions, templates, pinning, patches, recollection, jobs
-    serve    service, install, webhooks, certificate
+    serve    service, standby           a replica, in charge or not
+             install, endpoint, webhooks, certificate
 
 Import the module that you need: the package itself loads nothing.
 """

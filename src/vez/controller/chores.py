@@ -75,6 +75,8 @@ class Chores:
             await asyncio.sleep(1)
             if key not in self._waiting:
                 self.add(key, chore)
+        except kube.Fenced:
+            log.debug("a background write is left to the next leader")
         except kube.ApiError as error:
             log.warning("%s", error)
         except Exception:

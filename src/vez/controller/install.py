@@ -1,4 +1,4 @@
-"""What a controller outside the cluster puts into it: the CRDs that are missing, and its webhooks by URL."""
+"""What a controller outside the cluster puts into it: the CRDs and namespaces that are missing, and its webhooks."""
 
 import asyncio
 import base64
@@ -8,12 +8,15 @@ import logging
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec import field
+
 from vez import kube
 from vez.api import crds, kinds, names, review
 from vez.api.config import Configuration
 from vez.api.core import AnyObject
 from vez.api.kinds import Kind
-from vez.api.meta import LabelSelector, LabelSelectorRequirement
+from vez.api.meta import LabelSelector, LabelSelectorRequirement, ObjectMeta
+from vez.api.model import Model
 from vez.controller import jobs, webhooks
 from vez.controller.patches import Json
 from vez.errors import UserError
@@ -23,8 +26,44 @@ log = logging.getLogger(__name__)
 NAME = "vez"
 """Of both webhook configurations."""
 
+FIELD_MANAGER = "vez-controller"
+"""What the leader signs its writes with."""
+
 _WHO_AM_I = Kind("SelfSubjectReview", "authentication.k8s.io", "v1", "selfsubjectreviews", False, AnyObject)
 _PATIENCE_SECONDS = 30
+
+
+class _Address(Model):
+    url: str = ""
+    ca_bundle: bytes = b""
+
+
+class _Hook(Model):
+    client_config: _Address
+
+
+class Registration(Model):
+    """Of a webhook configuration, only where it sends the API server."""
+
+    metadata: ObjectMeta
+    webhooks: list[_Hook] = field(default_factory=list)
+
+
+REGISTRATIONS = tuple(
+    Kind(kind.name, kind.group, kind.version, kind.plural, kind.namespaced, Registration)
+    for kind in (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS)
+)
+
+
+async def create_namespaces(client: kube.Client, config: Configuration) -> None:
+    """Those of the certificate and the Lease."""
+    for name in {config.namespace, config.leader_election.resource_namespace}:
+        try:
+            await client.get(kinds.NAMESPACE, None, name)
+        except kube.NotFound:
+            with contextlib.suppress(kube.AlreadyExists):
+                await client.create(kinds.NAMESPACE, None, {"metadata": {"name": name}})
+                log.info("created the namespace %s", name)
 
 
 async def install_crds(client: kube.Client) -> None:
@@ -53,8 +92,8 @@ async def _install_crd(client: kube.Client, definition: Json) -> None:
 
 
 async def register_webhooks(client: kube.Client, config: Configuration, url: str, certificate: bytes) -> None:
-    """Replaces what an earlier run registered."""
-    identity = (await client.create(_WHO_AM_I, None, {})).decode(dict[str, Any])
+    """Replaces what was registered before."""
+    identity = (await client.create(_WHO_AM_I, None, {}, dry_run=True)).decode(dict[str, Any])
     mutating, validating = _webhooks(config, identity["status"]["userInfo"]["username"])
     for kind, hooks in ((kinds.MUTATING_WEBHOOKS, mutating), (kinds.VALIDATING_WEBHOOKS, validating)):
         for hook in hooks:
@@ -63,7 +102,10 @@ async def register_webhooks(client: kube.Client, config: Configuration, url: str
         try:
             await client.merge_patch(kind, None, NAME, {"webhooks": hooks})
         except kube.NotFound:
-            await client.create(kind, None, {"metadata": {"name": NAME}, "webhooks": hooks})
+            try:
+                await client.create(kind, None, {"metadata": {"name": NAME}, "webhooks": hooks})
+            except kube.AlreadyExists:  # Another replica is starting too.
+                await client.merge_patch(kind, None, NAME, {"webhooks": hooks})
 
 
 async def await_webhooks(client: kube.Client, served: webhooks.Webhooks) -> None:
@@ -71,7 +113,7 @@ async def await_webhooks(client: kube.Client, served: webhooks.Webhooks) -> None
 
     If it never does, the webhooks are taken out again, since they would refuse every job.
     """
-    probe = {"metadata": {"generateName": "vez-probe-"}}
+    probe = {"metadata": {"generateName": webhooks.PROBE}}
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE_SECONDS):
             while not {webhooks.DEFAULTS, webhooks.VALIDATION} <= served.answered:
@@ -88,7 +130,7 @@ async def await_webhooks(client: kube.Client, served: webhooks.Webhooks) -> None
 
 
 def _webhooks(config: Configuration, username: str) -> tuple[list[Json], list[Json]]:
-    """The mutating and the validating ones. Neither sees a status update, or a write on a job's normal path."""
+    """The mutating and the validating ones. Neither sees a status update, or the controller's own writes."""
     outside = LabelSelectorRequirement(
         key="kubernetes.io/metadata.name", operator="NotIn", values=("kube-system", config.namespace)
     )
@@ -96,32 +138,26 @@ def _webhooks(config: Configuration, username: str) -> tuple[list[Json], list[Js
     chosen = config.managed_jobs_namespace_selector
     managed = LabelSelector(match_labels=chosen.match_labels, match_expressions=[*chosen.match_expressions, outside])
 
-    # Outside the cluster we share a user with whoever runs kubectl, so our writes are also told by what they change.
-    ours = f"request.userInfo.username == {json.dumps(username)}"
+    # Outside the cluster we share a user with whoever runs kubectl. The field manager tells the two apart.
+    ours = (
+        f"request.userInfo.username == {json.dumps(username)} "
+        f"&& has(request.options.fieldManager) && request.options.fieldManager == '{FIELD_MANAGER}'"
+    )
     creates = "request.operation == 'CREATE'"
     deleting = "has(object.metadata.deletionTimestamp)"
-    makes_workload = (
-        f"{ours} && request.kind.kind == 'Workload' && has(object.metadata.ownerReferences) "
-        f"&& '{names.JOB_UID_LABEL}' in {_metadata('object', 'labels')}"
-    )
     edits = f"object.metadata.generation != oldObject.metadata.generation || !({_same('annotations')})"
     forges = f"{_submitter('object')} != {_submitter('oldObject')}"
 
-    stamps = f"{creates} ? !({makes_workload}) : {forges}"
+    stamps = f"!({ours}) && ({creates} || {forges})"
     mutating = [
         _hook("defaults", webhooks.DEFAULTS, review.DEFAULTED_KINDS, ["CREATE"], everywhere),
         _hook("submitter", webhooks.SUBMITTER, [kinds.WORKLOAD], ["CREATE", "UPDATE"], everywhere, stamps),
     ]
     for adapter in jobs.adapters(config.integrations.frameworks):
-        flag = ".".join(adapter.suspend_path)
-        starts_or_stops = (
-            f"{ours} && {_same('labels')} && (object.{flag} != oldObject.{flag} "
-            f"|| '{names.STOPPING_ANNOTATION}' in {_metadata('oldObject', 'annotations')})"
-        )
-        wanted = f"{creates} || {forges} || !({deleting} || {starts_or_stops})"
+        wanted = f"!({ours}) && ({creates} || !{deleting} || {forges})"
         hook = _hook(adapter.kind.plural, webhooks.JOBS, [adapter.kind], ["CREATE", "UPDATE"], managed, wanted)
         mutating.append(hook | {"reinvocationPolicy": "IfNeeded"})  # To judge what later webhooks made of the job.
-    wanted = f"{creates} ? !({makes_workload}) : !{deleting} && ({edits})"
+    wanted = f"!({ours}) && ({creates} || !{deleting} && ({edits}))"
     judged = (*kinds.KUEUE_KINDS, kinds.POLICY)
     return mutating, [_hook("validation", webhooks.VALIDATION, judged, ["CREATE", "UPDATE"], everywhere, wanted)]
 
@@ -147,7 +183,7 @@ def _hook(
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "failurePolicy": "Fail",
-        "timeoutSeconds": 10,
+        "timeoutSeconds": 5,
     }
 
 

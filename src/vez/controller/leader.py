@@ -98,6 +98,8 @@ class Leader:
                 self.deciding.set()
         finally:
             self._mirror.subscriber = None
+            for timer in self._stuck_timers.values():
+                timer.cancel()
 
     async def hand_over(self) -> None:
         """After `run`, write what a successor could not work out: past usage, the memory, and the events that wait."""
@@ -125,6 +127,9 @@ class Leader:
                 pause_at = time.monotonic() + _SLICE_SECONDS
         for ticket in self._books.by_key.values():
             ticket.check_priority = True
+            if (job := ticket.job) and job.suspended and ticket.booking and ticket not in self._books.unchecked:
+                # A former leader may have sent its start, which may land at any time.
+                ticket.start_unsettled_at = job.metadata.resource_version
 
     def _everything(self) -> Iterator[tuple[Kind[Any], Key]]:
         """Oldest first, which is the order that a controller that never stopped would have met them in."""
@@ -174,11 +179,10 @@ class Leader:
             self._stuck_timers[key] = asyncio.get_running_loop().call_later(delay, self._pod_is_stuck, pod)
 
     def _pod_is_stuck(self, pod: Pod) -> None:
-        if self._mirror.subscriber is not None:
-            self._see(kinds.POD, pod, False)
-            self._wake_blocked()
-            message = "It is still terminating long after its grace period; its room on the node counts as in use"
-            self._events.warning(kinds.POD, pod.metadata, "StuckTerminating", message)
+        self._see(kinds.POD, pod, False)
+        self._wake_blocked()
+        message = "It is still terminating long after its grace period; its room on the node counts as in use"
+        self._events.warning(kinds.POD, pod.metadata, "StuckTerminating", message)
 
     def _see_setting(self, kind: Kind[Any], obj: Any, gone: bool) -> None:
         self._stir()

@@ -49,6 +49,10 @@ class Mirror:
         for watcher in self._watchers.values():
             await watcher.synced.wait()
 
+    async def catch_up(self, moment: float) -> None:
+        """Returns once it shows all that was stored before this moment of `time.monotonic`."""
+        await asyncio.gather(*(watcher.catch_up(moment) for watcher in self._watchers.values()))
+
     def objects(self, kind: Kind[M]) -> dict[Key, M]:
         """By namespace, which is empty for a cluster-scoped kind, and name."""
         return self._watchers[kind].objects

@@ -69,9 +69,13 @@ class Runner:
         self.wake(ticket)
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for _ in range(_WORKERS):
-                tasks.create_task(self._work())
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for _ in range(_WORKERS):
+                    tasks.create_task(self._work())
+        finally:
+            for timer in self._timers.values():
+                timer.cancel()
 
     async def _work(self) -> None:
         while True:
@@ -86,6 +90,8 @@ class Runner:
         self._running.add(ticket)
         try:
             await self._advance(ticket, now_serving)
+        except kube.Fenced:
+            log.debug("%s is left to the next leader", ticket)
         except Exception as error:
             failures = self._failures[ticket] = self._failures.get(ticket, 0) + 1
             self.wake_in(ticket, pause_after(failures))

@@ -4,9 +4,7 @@ A job gets its defaults and is judged in one call, since each call costs the API
 """
 
 import base64
-import contextlib
-import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -21,9 +19,9 @@ from vez.controller import jobs
 from vez.controller.jobs.base import Job
 from vez.controller.mirror import Mirror
 from vez.controller.patches import Json
-from vez.errors import UserError
 
 JOBS, DEFAULTS, SUBMITTER, VALIDATION = "/jobs", "/defaults", "/submitter", "/validation"
+PROBE = "vez-probe-"
 MAX_BODY_BYTES = 7 * 2**20  # The API server takes objects of up to 3 MiB, and an update brings two.
 
 _REVIEWED = {kind.name for kind in review.REVIEWED_KINDS}
@@ -64,23 +62,12 @@ class Webhooks:
         self._config = config
         self._adapters = {adapter.kind.name: adapter for adapter in jobs.adapters(config.integrations.frameworks)}
 
-    @contextlib.asynccontextmanager
-    async def serve(self, host: str, port: int, tls: ssl.SSLContext) -> AsyncIterator[str]:
-        """Yields the URL. Port 0 is any that is free."""
+    def application(self) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         judges = {JOBS: self.job, DEFAULTS: self.defaults, SUBMITTER: self.submitter, VALIDATION: self.validation}
         for path, judge in judges.items():
             app.router.add_post(path, partial(self._handle, judge))
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        try:
-            try:
-                await web.TCPSite(runner, host, port, ssl_context=tls).start()
-            except OSError as error:
-                raise UserError(f"cannot serve the webhooks: {error.strerror}. Choose another webhook.port") from error
-            yield f"https://{host}:{runner.addresses[0][1]}"
-        finally:
-            await runner.cleanup()
+        return app
 
     async def _handle(self, judge: Callable[[Request], Answer], call: web.Request) -> web.Response:
         try:
@@ -90,7 +77,10 @@ class Webhooks:
         if request.kind.kind not in _REVIEWED:
             raise web.HTTPBadRequest(text="vez does not review this kind")
         self.answered.add(call.path)
-        return web.Response(body=_encode(request, *judge(request)), content_type="application/json")
+        response = web.Response(body=_encode(request, *judge(request)), content_type="application/json")
+        if (request.object.get("metadata") or {}).get("generateName") == PROBE:
+            response.force_close()  # So that the next probe may reach the replica that is waiting for it.
+        return response
 
     def defaults(self, request: Request) -> Answer:
         return review.defaults(request.kind.kind, request.object), Verdict()

@@ -8,7 +8,18 @@ async with kube.connect() as client:
 
 from vez.kube.client import Body, Client, Reply, connect
 from vez.kube.credentials import Credentials
-from vez.kube.errors import AlreadyExists, ApiError, Conflict, Expired, NotFound, Refused, Unavailable, Uncertain
+from vez.kube.election import Election, Term
+from vez.kube.errors import (
+    AlreadyExists,
+    ApiError,
+    Conflict,
+    Expired,
+    Fenced,
+    NotFound,
+    Refused,
+    Unavailable,
+    Uncertain,
+)
 from vez.kube.pacing import Backoff
 from vez.kube.watcher import Malformed, Watcher
 
@@ -20,11 +31,14 @@ __all__ = [
     "Client",
     "Conflict",
     "Credentials",
+    "Election",
     "Expired",
+    "Fenced",
     "Malformed",
     "NotFound",
     "Refused",
     "Reply",
+    "Term",
     "Unavailable",
     "Uncertain",
     "Watcher",

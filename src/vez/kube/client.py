@@ -3,6 +3,7 @@
 import asyncio
 import builtins
 import contextlib
+import copy
 import functools
 import math
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -17,7 +18,7 @@ from vez.errors import UserError
 from vez.kube import credentials, errors
 from vez.kube.credentials import Credentials
 from vez.kube.pacing import RateLimit
-from vez.kube.transport import Transport
+from vez.kube.transport import Fence, Transport
 
 T = TypeVar("T", bound=Model)
 U = TypeVar("U")
@@ -25,6 +26,7 @@ U = TypeVar("U")
 Body = Mapping[str, Any] | msgspec.Struct | bytes
 
 _PAGE_SIZE = 500
+_UNQUEUED_WRITES = 4
 
 
 class _Versioned(msgspec.Struct, rename="camel"):
@@ -76,6 +78,18 @@ class Client:
         self.transport = transport
         self._write_slots = asyncio.Semaphore(writes_in_flight)
         self._rate = rate
+        self._fence: Fence | None = None
+        self._write_query: dict[str, str] = {}
+
+    def unqueued(self) -> "Client":
+        """A client whose few writes never wait behind this one's, nor count against its rate."""
+        return Client(self.transport, _UNQUEUED_WRITES, None)
+
+    def in_charge(self, field_manager: str, fence: Fence) -> "Client":
+        """A client within this one's bounds, which signs its writes and asks the fence before each attempt at one."""
+        signed = copy.copy(self)
+        signed._fence, signed._write_query = fence, {"fieldManager": field_manager}
+        return signed
 
     @overload
     async def get(self, kind: Kind[T], namespace: str | None, name: str, *, subresource: str = "") -> T: ...
@@ -195,11 +209,13 @@ class Client:
     async def _write(
         self, method: str, kind: Kind[T], path: str, body: bytes, dry_run: bool, content_type: str = "application/json"
     ) -> Reply[T]:
-        query = {"dryRun": "All"} if dry_run else None
+        query = self._write_query | {"dryRun": "All"} if dry_run else self._write_query
         async with self._write_slots:
             if self._rate:
                 await self._rate.wait()
-            reply = await self.transport.request(method, path, query, body, content_type, harmless=dry_run)
+            reply = await self.transport.request(
+                method, path, query, body, content_type, harmless=dry_run, fence=self._fence
+            )
         return Reply(reply, kind.model)
 
 

@@ -39,6 +39,10 @@ class Uncertain(ApiError):
     """A write got no clear answer. It may have been applied, and may still be applied later."""
 
 
+class Fenced(ApiError):
+    """A write was not sent, because this process is no longer in charge."""
+
+
 class _Status(msgspec.Struct):
     message: str = ""
     reason: str = ""

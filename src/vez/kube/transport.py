@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from vez.errors import UserError
@@ -22,6 +23,22 @@ _CONNECT_SECONDS = 10.0
 _RENEW_SECONDS = 60.0  # How long an exec plugin may take.
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _BROKEN = (aiohttp.ClientError, TimeoutError)
+
+
+Fence = Callable[[], None]
+"""Raises `Fenced` if nothing may be written any more."""
+
+
+class _FencedBody(aiohttp.BytesPayload):
+    """Asks once more as it goes onto the wire, since the process may have been paused while it was connecting."""
+
+    def __init__(self, body: bytes, fence: Fence) -> None:
+        super().__init__(body)
+        self._fence = fence
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        self._fence()
+        await super().write_with_length(writer, content_length)
 
 
 class Transport:
@@ -66,6 +83,7 @@ class Transport:
         *,
         harmless: bool,
         patience: float | None = None,
+        fence: Fence | None = None,
     ) -> bytes:
         """The body of a successful reply. A request is `harmless` if it changes nothing, and so can be repeated."""
         deadline = time.monotonic() + (self._patience if patience is None else patience)
@@ -74,8 +92,11 @@ class Transport:
         while True:
             used, retry_after = self._credentials, 0.0
             error: errors.ApiError
+            if fence:
+                fence()
+            payload = _FencedBody(body, fence) if fence and body else body
             try:
-                async with self._send(method, path, query, body, content_type, self._timeout) as response:
+                async with self._send(method, path, query, payload, content_type, self._timeout) as response:
                     reply = await response.read()
             except _BROKEN as cause:
                 error = errors.Unavailable(_describe(cause))
@@ -120,7 +141,7 @@ class Transport:
         method: str,
         path: str,
         query: Mapping[str, str] | None,
-        body: bytes | None,
+        body: bytes | _FencedBody | None,
         content_type: str,
         timeout: aiohttp.ClientTimeout,
     ) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse, Any]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
 from collections.abc import Callable
@@ -94,9 +95,32 @@ class Watcher(Generic[T]):
         model: Any = kind.model
         self._decode_event = decoder(_Event[model]).decode
         self._yield_at = 0.0
+        self._list_begun = self._complete_until = -math.inf
+        self._doubted = asyncio.Event()
+        self._listed = asyncio.Event()
 
     async def run(self) -> NoReturn:
         """Runs until it is cancelled."""
+        while True:
+            async with asyncio.TaskGroup() as tasks:
+                following = tasks.create_task(self._follow())
+                await self._doubted.wait()
+                following.cancel()
+            self._doubted.clear()
+            self.resource_version = ""
+
+    async def catch_up(self, moment: float) -> None:
+        """Returns once the callbacks have seen all that was stored before this moment of `time.monotonic`.
+
+        A watch cannot tell how far behind it is, so this takes a list, unless one was begun since then.
+        """
+        if self._list_begun < moment:
+            self._doubted.set()
+        while self._complete_until < moment:
+            self._listed.clear()
+            await self._listed.wait()
+
+    async def _follow(self) -> NoReturn:
         backoff, complaint = Backoff(), ""
         while True:
             started = time.monotonic()
@@ -123,6 +147,7 @@ class Watcher(Generic[T]):
     async def _list(self) -> None:
         decode = decoder(self._kind.model).decode
         missing = set(self.objects)
+        self._list_begun = time.monotonic()
         async for page in self._client.pages(self._kind, self._namespace, labels=self._labels, fields=self._fields):
             for item in page.items or ():
                 try:
@@ -137,10 +162,13 @@ class Watcher(Generic[T]):
                 if time.monotonic() > self._yield_at:
                     await self._yield()
         for key in missing:
-            self._call(self._on_delete, self.objects.pop(key))
+            if (last := self.objects.pop(key, None)) is not None:  # Its owner may have dropped it meanwhile.
+                self._call(self._on_delete, last)
             if time.monotonic() > self._yield_at:
                 await self._yield()
         self.resource_version = page.metadata.resource_version
+        self._complete_until = self._list_begun
+        self._listed.set()
         self.synced.set()
 
     async def _watch(self) -> None:
