@@ -256,8 +256,10 @@ class Lifecycle:
         job = ticket.job
         if job is None:
             return None
-        # A start that may still land is shut out by any write on the same version.
-        may_run = not job.suspended or ticket.start_unsettled_at == job.metadata.resource_version
+        # A start that may still land is shut out by any write on the same version. None is sent to a job that is
+        # being stopped, and suspending that again would change nothing, not even its version.
+        may_start = ticket.start_unsettled_at == job.metadata.resource_version and not job.stopping
+        may_run = not job.suspended or may_start
         patch = job.suspend() if may_run else job.restore(compose.original_shapes(job, ticket.workload))
         return Step(partial(self._steps.stop, patch=patch)) if patch else None
 
