@@ -172,7 +172,7 @@ class Catalog:
         """The cohort of that name, made if need be; None for no name, and under a cycle."""
         if name and name not in self.cohorts and not self._bottomless(name):
             cohort = self.cohorts[name] = former.get(name) or QuotaNode(name)
-            cohort.children, cohort.usage = [], {}
+            cohort.children, cohort.usage, cohort.evictable = [], {}, {}
             parent, cohort.quotas, cohort.weight = self._cohort_specs.get(name, ("", {}, 1.0))
             cohort.parent = self._cohort(parent, former)
             if cohort.parent:

@@ -16,7 +16,6 @@ from vez.engine.policy.planner import Planner
 from vez.engine.queues import ClusterQueue, queues_under
 from vez.engine.roster import Roster
 from vez.engine.scheduler import Scheduler
-from vez.engine.spec import FlavorResource, Usage
 from vez.engine.topology import Room
 from vez.engine.workload import State, Workload
 
@@ -87,9 +86,12 @@ def _check_quota(catalog: Catalog, booked: list[Workload]) -> None:
         _same(f"count of {queue.name}", queue.reserving, sum(each.holds_quota for each in own))
         running = {(priority, each) for priority, workloads in queue.running.items() for each in workloads}
         _same(f"running in {queue.name}", running, {(e.priority, e) for e in own if e.state is State.ADMITTED})
-        held = {priority: _total(each.booking.quota for each in some) for priority, some in queue.running.items()}
-        _same(f"held in {queue.name}", {priority: _nonzero(usage) for priority, usage in queue.held.items()}, held)
         _same(f"{queue.name} is in its tree", queue in set(queues_under(queue.root)), True)
+    for node in (*catalog.queues.values(), *catalog.cohorts.values()):
+        below = [each for each in booked if each.state is State.ADMITTED and node in each.booking.queue.lineage()]
+        kept = {(key, level): held for key, levels in node.evictable.items() for level, held in levels.items()}
+        held = _total({(key, each.priority): amount for key, amount in each.booking.quota.items()} for each in below)
+        _same(f"evictable in {node.name}", kept, held)
     for cohort in catalog.cohorts.values():
         _same(f"usage of {cohort.name}", _nonzero(cohort.usage), _total(child.overflow() for child in cohort.children))
 
@@ -127,8 +129,8 @@ def _check_line(queue: ClusterQueue, waiting: list[Workload]) -> None:
     _same("the head", head.rank() if head else None, min((shape.rank() for shape in queue.line.awake), default=None))
 
 
-def _total(usages: Iterable[Usage]) -> dict[FlavorResource, int]:
-    total: Counter[FlavorResource] = Counter()
+def _total(usages: Iterable[dict[_Key, int]]) -> dict[_Key, int]:
+    total: Counter[_Key] = Counter()
     for usage in usages:
         total.update(usage)
     return _nonzero(total)

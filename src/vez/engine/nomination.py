@@ -35,14 +35,9 @@ class Nomination:
 
     @property
     def reserves(self) -> bool:
-        """It cannot start, and could not take its quota back either, so other queues must not borrow that now."""
+        """It cannot start now, but could one day, and its queue keeps that quota from borrowers."""
         assignment = self.assignment
-        return (
-            self.booking is None
-            and self.queue.spec.preemption.reclaim_within_cohort != "Any"
-            and assignment.complete
-            and assignment.placeable_ever()
-        )
+        return self.booking is None and self.queue.reserves and assignment.complete and assignment.placeable_ever()
 
 
 class Nominator:
@@ -116,18 +111,27 @@ class Nominator:
     def _any_flavor(self, workload: Workload, demand: Demand, avoid: frozenset[Flavor], evict: bool) -> Nomination:
         """Flavors are chosen by quota. One that then has no room on its nodes must not hide the others."""
 
+        answers: dict[tuple[FlavorResource, int], Victims] = {}
+
         def oracle(key: FlavorResource, amount: int) -> list[Workload]:
             search = VictimSearch(workload, demand.queue, {key: amount}, {key}, self.era, self.thrift)
-            return list(self._victims(search)) if evict else []
+            answers[key, amount] = self._victims(search) if evict else {}
+            return list(answers[key, amount])
 
         choice = FlavorChoice(demand.queue, bool(self.strategies), oracle)
-        first = latest = self._complete(workload, choice.assign(demand, avoid), evict)
+        first = latest = self._complete(workload, choice.assign(demand, avoid), evict, answers)
         while not latest.booking and latest.assignment.complete and latest.assignment.gangs:
             avoid |= {gang.flavor for gang in latest.assignment.gangs}
-            latest = self._complete(workload, choice.assign(demand, avoid), evict)
+            latest = self._complete(workload, choice.assign(demand, avoid), evict, answers)
         return latest if latest.booking else first
 
-    def _complete(self, workload: Workload, assignment: Assignment, evict: bool) -> Nomination:
+    def _complete(
+        self,
+        workload: Workload,
+        assignment: Assignment,
+        evict: bool,
+        answers: dict[tuple[FlavorResource, int], Victims],
+    ) -> Nomination:
         """Find the nodes for an assignment, and the victims if it takes any."""
         if not assignment.complete:
             return Nomination(workload, assignment)
@@ -141,7 +145,9 @@ class Nominator:
         search = VictimSearch(
             workload, queue, assignment.quota, assignment.contested, self.era, self.thrift, assignment.placeable
         )
-        victims = self._victims(search)
+        # With one quota and no nodes to find, the choice of flavor has already asked this very question.
+        asked = next(iter(assignment.quota.items())) if len(assignment.quota) == 1 and not assignment.gangs else None
+        victims = answers[asked] if asked in answers and asked else self._victims(search)
         with lifted(victims):
             return Nomination(workload, assignment, assignment.place() if victims else None, victims)
 

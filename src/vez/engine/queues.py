@@ -84,8 +84,6 @@ class ClusterQueue(QuotaNode):
         self.line = Line()
         self.running: dict[int, dict[Workload, None]] = {}
         """By priority, the admitted workloads that are not yet being evicted."""
-        self.held: dict[int, Usage] = {}
-        """By priority, what those hold."""
         self.reserving = 0
         self.claimants: dict[Workload, None] = {}
         self.locals: dict[LocalQueue, None] = {}
@@ -93,6 +91,11 @@ class ClusterQueue(QuotaNode):
     @property
     def strict(self) -> bool:
         return self.spec.queueing_strategy == "StrictFIFO"
+
+    @property
+    def reserves(self) -> bool:
+        """It could not always take its quota back, so others must not borrow what its blocked head waits for."""
+        return self.spec.preemption.reclaim_within_cohort != "Any"
 
     def has_own_quota_left(self) -> bool:
         return any(self.usage.get(key, 0) < amount for key, amount in self.total.items())
@@ -118,21 +121,13 @@ class ClusterQueue(QuotaNode):
 
     def enlist(self, workload: Workload) -> None:
         self.running.setdefault(workload.priority, {})[workload] = None
-        self._count(workload, 1)
-
-    def held_below(self, priority: int, key: FlavorResource) -> int:
-        return sum(held.get(key, 0) for level, held in self.held.items() if level < priority)
-
-    def _count(self, workload: Workload, sign: int) -> None:
-        held = self.held.setdefault(workload.priority, {})
-        for key, amount in workload.booking.quota.items():
-            held[key] = held.get(key, 0) + sign * amount
+        self.hold(workload.priority, workload.booking.quota)
 
     def dismiss(self, workload: Workload) -> None:
-        self._count(workload, -1)
+        self.hold(workload.priority, workload.booking.quota, -1)
         del self.running[workload.priority][workload]
         if not self.running[workload.priority]:
-            del self.running[workload.priority], self.held[workload.priority]
+            del self.running[workload.priority]
 
 
 def queues_under(node: QuotaNode) -> Iterator[ClusterQueue]:

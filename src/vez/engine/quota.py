@@ -7,6 +7,7 @@ part first, and only the overflow counts in the parent.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -58,6 +59,9 @@ class QuotaNode:
         self.usage: Usage = {}
         """What a ClusterQueue's workloads hold; for a cohort, the overflow of its children."""
 
+        self.evictable: dict[FlavorResource, dict[int, int]] = {}
+        """By priority, what the workloads at or below this node hold that are not yet being evicted."""
+
         self.parent: QuotaNode | None = None
         self.children: list[QuotaNode] = []
         self.root = self
@@ -75,9 +79,11 @@ class QuotaNode:
         self.total = {key: quota.nominal for key, quota in self.quotas.items()}
         self._lendable = {}
         if self.children:
-            self.usage = {}
+            self.usage, self.evictable = {}, {}
         for child in self.children:
             child.sum_up()
+            for key, levels in child.evictable.items():
+                self.evictable[key] = dict(Counter(self.evictable.get(key)) + Counter(levels))
             for key, amount in child.total.items():
                 self.total[key] = self.total.get(key, 0) + amount - child._kept.get(key, 0)
             for key, amount in child.overflow().items():
@@ -104,6 +110,19 @@ class QuotaNode:
                 if kept := node._kept.get(key):
                     change = max(before + change, kept) - max(before, kept)
                 node = node.parent
+
+    def hold(self, priority: int, usage: Usage, sign: int = 1) -> None:
+        for node in self.lineage():
+            for key, amount in usage.items():
+                levels = node.evictable.setdefault(key, {})
+                if held := levels.pop(priority, 0) + sign * amount:
+                    levels[priority] = held
+
+    def held_below(self, priority: int, key: FlavorResource) -> int:
+        levels = self.evictable.get(key)
+        return (
+            sum(held for level, held in levels.items() if level < priority) if levels and min(levels) < priority else 0
+        )
 
     def available(self, key: FlavorResource) -> int:
         """How much more it can use now, borrowing included. Negative after a quota was cut below its usage."""

@@ -46,11 +46,15 @@ class Scheduler:
         # As in Kueue, a queue's next head is already chosen when the charge for its last admission counts.
         for queue in self._ledger.post_charges():
             self._agenda.stir(queue)
-        if all(self._nominator.hopeless(queue, workload.shape) for queue, workload in heads):
-            for queue, workload in heads:
+        hopeless = {queue for queue, workload in heads if self._nominator.hopeless(queue, workload.shape)}
+        nominations = []
+        for queue, workload in heads:
+            # A blocked head is only worth a nomination for what it reserves against the others.
+            if queue in hopeless and (len(hopeless) == len(heads) or not queue.reserves):
                 self._pass_over(queue, workload.shape)
-        else:
-            self._serve([self._nominate(workload, queue) for queue, workload in heads])
+            else:
+                nominations.append(self._nominate(workload, queue))
+        self._serve(nominations)
         while self._parked:
             self._sieve.note_parked(*self._parked.pop())
         self._agenda.rest(queues)

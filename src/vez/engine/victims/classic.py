@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
 
-from vez.engine.queues import ClusterQueue, queues_under
+from vez.engine.queues import ClusterQueue
 from vez.engine.quota import QuotaNode
 from vez.engine.spec import FlavorResource, PreemptionReason
 from vez.engine.victims.search import Victims, VictimSearch
@@ -48,8 +48,9 @@ def reach(queue: ClusterQueue, priority: int, key: FlavorResource) -> float:
     if cohort.parent:
         return math.inf
     outranked = 0
-    if preemption.borrow_within_cohort.policy != "Never":
-        outranked = sum(other.held_below(priority, key) for other in queues_under(cohort) if other is not queue)
+    if preemption.borrow_within_cohort.policy != "Never" and cohort.held_below(priority, key):
+        borrowers = (other for other in cohort.children if other is not queue and other.borrows_any(other.usage))
+        outranked = sum(other.held_below(priority, key) for other in borrowers)
     return own + max(queue.available(key) + outranked, queue.total.get(key, 0) - queue.usage.get(key, 0))
 
 
