@@ -43,7 +43,7 @@ class Driver:
             raise
 
     async def build_fleet(self) -> None:
-        if await self.client.list(kinds.NODE) or await self.client.list(kinds.JOB):
+        if any(await asyncio.gather(self.client.list(kinds.NODE), self.client.list(kinds.JOB))):
             raise UserError("the cluster has nodes or Jobs. The benchmark fills one with its own, so give it a new one")
         await self.client.create(kinds.NAMESPACE, None, {"metadata": {"name": NAMESPACE}})
         await asyncio.gather(*(self.client.create(kinds.NODE, None, node) for node in manifests.nodes(self.nodes)))
