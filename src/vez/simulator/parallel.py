@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Callable, MutableSequence, Sequence
 from concurrent import futures
 from functools import partial
@@ -39,6 +40,13 @@ def _join(done: Any) -> None:
     global _done
     _done = done
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker at once, and without a traceback.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _measure(index: int, jobs: list[Job], cluster: Cluster, conditions: Conditions) -> figures.Figures:
