@@ -1,7 +1,8 @@
 """The engine alone, with a full fleet and a long backlog: what one finish, and the starts that follow, costs.
 
 Each layout runs at a tenth of the size and at full size, without and with a Policy, each in a process of its own.
-Every finish is followed by one new job, so the backlog stays. Times are CPU time.
+Every finish is followed by one new job, so the backlog stays. The clock starts once as many jobs have finished as
+ran at first. Times are CPU time.
 """
 
 import argparse
@@ -125,7 +126,7 @@ def measure(layout: str, teams: int, policy: bool, finishes: int) -> dict[str, A
             fleet.submit()
         fleet.settle()
     gc.freeze()
-    for _ in range(finishes // 4):
+    for _ in range(len(fleet.ends)):
         fleet.finish()
     starts = fleet.starts
     own, other = zip(*(fleet.finish() for _ in range(finishes)), strict=True)

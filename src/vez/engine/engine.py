@@ -58,10 +58,10 @@ class Engine:
         if self._ledger.decay and now >= self._next_sample:
             self._intake.link()
             self._next_sample = now + self._ledger.decay.interval
-            for local in self._catalog.locals.values():
-                self._ledger.sample(local, now)
-                if local.queue and local.queue.strict and local.lanes:
-                    self._agenda.stir(local.queue)
+            self._ledger.sample(now)
+            for queue in self._catalog.queues.values():
+                if queue.strict and queue.by_usage:
+                    self._agenda.stir(queue)
 
     @property
     def next_timer(self) -> float | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterable
 from heapq import heapify, heappop, heappush
 from itertools import count
@@ -57,7 +58,8 @@ class Watchlist:
         for owner in owners:
             for (gauge, holds), heaps in self._heaps.get(owner, {}).items():
                 # Holds only take away, and the plain reading is the cheaper.
-                if (reading := read(gauge, 0)) < min(heaps) or (holds and (reading := read(gauge, holds)) < min(heaps)):
+                least = min((level for level, heap in heaps.items() if heap), default=math.inf)
+                if least == math.inf or read(gauge, 0) < least or (reading := read(gauge, holds)) < least:
                     continue
                 for level, heap in heaps.items():
                     while level <= reading and heap and heap[0][1] != heap[0][2].ticket:

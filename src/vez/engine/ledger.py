@@ -10,6 +10,7 @@ from vez.engine.policy.books import Books
 from vez.engine.queues import ClusterQueue, LocalQueue
 from vez.engine.spec import Admission, PodSetAdmission, Usage, WorkloadSpec
 from vez.engine.usage import Decay
+from vez.engine.waiting import set_scores
 from vez.engine.workload import Booking, Seat, State, Workload
 
 
@@ -87,14 +88,19 @@ class Ledger:
             self.rescore(local)
         return [local.queue for local in charged if local.queue]
 
-    def sample(self, local: LocalQueue, now: float) -> None:
-        if self.decay and local.queue and local.queue.by_usage:
+    def sample(self, now: float) -> None:
+        assert self.decay
+        sharing = [local for local in self._catalog.locals.values() if local.queue and local.queue.by_usage]
+        for local in sharing:
             self.decay.sample(local.history, local.usage, now)
-        self.rescore(local)
+        set_scores({local: self._score(local) for local in sharing})
 
     def rescore(self, local: LocalQueue) -> None:
+        local.set_score(self._score(local))
+
+    def _score(self, local: LocalQueue) -> float:
         by_usage = local.queue is not None and local.queue.by_usage
-        local.set_score(self.decay.score(local.history, local.weight) if self.decay and by_usage else 0.0)
+        return self.decay.score(local.history, local.weight) if self.decay and by_usage else 0.0
 
     def read(self, spec: WorkloadSpec, admission: Admission) -> Booking:
         """The booking that a recorded admission stands for."""

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from vez.api import queues as api
-from vez.engine.nodes import Fleet, Vector, add
+from vez.engine.nodes import Fleet
 from vez.engine.quota import QuotaNode
-from vez.engine.spec import Usage, WorkloadSpec
+from vez.engine.spec import Usage
 from vez.engine.topology import Tree
 from vez.engine.usage import History
 from vez.engine.waiting import Account, Line
@@ -102,17 +102,6 @@ class ClusterQueue(QuotaNode):
 
     def shares_nodes(self, booking: Booking) -> bool:
         return any(tree.flavor in self.flavors for seat in booking.seats for tree in seat.node.trees)
-
-    def within_nominal(self, spec: WorkloadSpec) -> bool:
-        """Whether its own quota, in some flavor, has room for each resource that the workload asks for."""
-        needed: Vector = {}
-        for pod_set in spec.pod_sets:
-            add(needed, pod_set.requests, pod_set.count)
-        return all(
-            any(not self.would_borrow((flavor.name, resource), amount) for flavor in self.groups[resource])
-            for resource, amount in needed.items()
-            if resource in self.groups
-        )
 
     def checks_on(self, flavors: set[str]) -> tuple[str, ...]:
         strategy = self.spec.admission_checks_strategy

@@ -61,18 +61,17 @@ class Scheduler:
 
     def _heads(self, queues: list[ClusterQueue]) -> list[tuple[ClusterQueue, Workload]]:
         queues = [queue for queue in queues if not (queue.claimants and queue.strict)]
-        alone = len(queues) == 1 and not self._ledger.charged
-        # Queues go in step, a shape each cycle, only because that decides between them. Else blocked shapes go at once.
-        in_step = not alone and any(
-            queue.strict or not self._nominator.hopeless(queue, shape)
-            for queue in queues
-            if not queue.crowded
-            for shape in queue.line.awake
-        )
+        in_step = self._in_step([queue for queue in queues if not queue.crowded])
         for queue in queues:
             if not queue.strict and (queue.crowded or not in_step):
                 self._sieve.sift(queue)
         return [(queue, self._planner.pick(queue, head)) for queue in queues if (head := queue.line.head())]
+
+    def _in_step(self, queues: list[ClusterQueue]) -> bool:
+        """Whether blocked shapes must each have a cycle of their own, since that decides who of the others is first."""
+        if len(queues) < 2:
+            return bool(self._ledger.charged)
+        return any(q.strict or not self._nominator.hopeless(q, shape) for q in queues for shape in q.line.awake)
 
     def _serve(self, nominations: list[Nomination]) -> None:
         hopefuls = sum(nomination.booking is not None for nomination in nominations)

@@ -37,24 +37,34 @@ class Sieve:
 
     def sift(self, queue: ClusterQueue) -> None:
         """This loop runs over every shape of a queue at every finish, so it does what it can without a call."""
-        plain, evicting = self._under(0), evicts_above(queue)
-        listed = queue.crowded
-        relist = listed and queue.eased and (bool(self._nominator.strategies) or queue.has_own_quota_left())
-        closer_look = listed or bool(self._planner.holds)
+        plain, evicting, crowded = self._under(0), evicts_above(queue), queue.crowded
+        # With more of its own quota free, a shape may no longer borrow, and so stand better in a crowd or with a hold.
+        standing_rose = queue.eased and (bool(self._nominator.strategies) or queue.has_own_quota_left())
+        relist, epoch = crowded and standing_rose, self._planner.epoch
+        recheck_holds = relist or (
+            standing_rose and any(h.plan.queue is not queue for h in self._planner.holds.values())
+        )
+        closer_look = crowded or bool(self._planner.holds)
         hopeful = []
         for shape in queue.line.awake:
-            if shape.priority <= evicting or not self._nominator.may_evict(queue, shape):
-                queue.unwatched |= listed and shape.priority > evicting
-                lacking = None
-                for threshold in shape.needs:
-                    if plain[threshold[0]] < threshold[1]:
-                        lacking = threshold
-                        break
-                if lacking and not (listed and (relist or shape.listed_for is not lacking)):
+            if shape.priority > evicting:
+                if self._nominator.may_evict(queue, shape):
+                    hopeful.append(shape)
                     continue
-                if (closer_look or not shape.needs) and self._falls_short(queue, shape):
+                queue.unwatched |= crowded
+            if (last := shape.lacked) and plain[last[0]] < last[1] and not relist:
+                continue
+            if (held := shape.held_off) and held[0] == epoch and not recheck_holds:
+                _, holds, (gauge, level) = held
+                if self._under(holds)[gauge] < level:
                     continue
-            hopeful.append(shape)
+            for threshold in () if closer_look else shape.needs:
+                if plain[threshold[0]] < threshold[1]:
+                    shape.lacked = threshold
+                    break
+            else:
+                if (shape.needs and not closer_look) or not self._falls_short(queue, shape):
+                    hopeful.append(shape)
         queue.eased = False
         queue.line.park_all_but(hopeful)
 
@@ -75,15 +85,16 @@ class Sieve:
     def _falls_short(self, queue: ClusterQueue, shape: Shape) -> bool:
         demand, holds = self._nominator.least_demand(queue, shape), 0
         short = demand.shortfalls(self._under(0))
-        shape.needs = demand.certain
+        shape.needs, shape.lacked = demand.certain, short[0] if short and len(short) == 1 else None
         if short is None and self._planner.holds and (holds := self._planner.in_the_way_of_all(shape)):
             short = demand.shortfalls(self._under(holds))
+        shape.held_off = (self._planner.epoch, holds, short[0]) if holds and short and len(short) == 1 else None
         if short and queue.crowded:
             queue.unwatched |= bool(holds)
             borrows = demand.borrows()
             listing = (short, holds, borrows, queue.share() if borrows and self._nominator.strategies else ())
             if listing != shape.listing:
-                shape.listing, shape.listed_for = listing, None if holds else short[0]
+                shape.listing = listing
                 rank = (borrows, *listing[3], -shape.priority, shape.first().spec.created)
                 self._watchlist.add(queue, shape, rank, self._at_source(queue, short, holds), holds)
         return short is not None

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from heapq import heapify, heappop, heappush, heapreplace
 from itertools import count
 from operator import attrgetter
@@ -47,6 +47,16 @@ class Account:
         if score < before:
             for lane in self.lanes:
                 lane.shape.line.reorder(lane)
+
+
+def set_scores(scores: Mapping[Account, float]) -> None:
+    lines: dict[Line, None] = {}
+    for account, score in scores.items():
+        if score != account.score:
+            account.score = score
+            lines |= {lane.shape.line: None for lane in account.lanes}
+    for line in lines:
+        line.resort()
 
 
 class Lane:
@@ -106,8 +116,11 @@ class Shape:
         """None of its workloads is trusted to end in less time."""
         self.needs: Sequence[Threshold] = ()
         """What it must have whichever flavors it takes, once that is known."""
+        self.lacked: Threshold | None = None
+        """What it lacked when last looked at, if that was one thing."""
+        self.held_off: tuple[int, int, Threshold] | None = None
+        """The same where it was for holds: the planner's epoch, the bits of the holds, and what it lacked."""
         self.listing: object = None
-        self.listed_for: Threshold | None = None
         self.ticket = -1
         """What it is on the watchlist for, and which of its entries there are current."""
         self.scan = Scan()
@@ -117,7 +130,7 @@ class Shape:
         """The kind of reason that its workloads were last told."""
 
     def unlist(self) -> None:
-        self.listing, self.listed_for, self.ticket = None, None, -1
+        self.listing, self.lacked, self.held_off, self.ticket = None, None, None, -1
 
     def top(self) -> tuple[Rank, int, Lane]:
         heap = self.heap
@@ -161,7 +174,8 @@ class Line:
             workload.account.lanes[lane] = None
         insort(lane.workloads, workload, key=_place)
         workload.lane = lane
-        shape.shortest = min(shape.shortest, workload.estimate.bound)
+        if workload.estimate.bound < shape.shortest:
+            shape.shortest, shape.held_off = workload.estimate.bound, None
         if lane.workloads[0] is workload:
             self.reorder(lane)
 
@@ -190,6 +204,15 @@ class Line:
         heappush(shape.heap, (lane.rank(), lane.ticket, lane))
         if len(shape.heap) > 2 * len(shape.lanes) + 8:
             shape.heap = [entry for entry in shape.heap if entry[1] == entry[2].ticket]
+            heapify(shape.heap)
+        self._order = None
+
+    def resort(self) -> None:
+        """Many scores have changed at once."""
+        for shape in self.shapes.values():
+            for lane in shape.lanes.values():
+                lane.score = lane.account.score
+            shape.heap = [(lane.rank(), lane.ticket, lane) for lane in shape.lanes.values()]
             heapify(shape.heap)
         self._order = None
 

@@ -13,6 +13,7 @@ from vez.engine.policy.rules import Rules
 from vez.engine.policy.teams import Team, points
 from vez.engine.queues import ClusterQueue
 from vez.engine.spec import Memory, TeamRecord
+from vez.engine.waiting import set_scores
 from vez.engine.workload import Workload
 
 _ACCRUAL_SECONDS = 300.0
@@ -100,8 +101,8 @@ class Books:
         now = self._agenda.now
         if now >= self._accrue_at:
             self._accrue_at = now + _ACCRUAL_SECONDS
+            set_scores({team: team.accrue(now) for team in self.teams.values()})
             for key, team in list(self.teams.items()):
-                team.accrue(now)
                 if not (team.lanes or team.running or team.used > _FORGOTTEN_GPU_HOURS):
                     del self.teams[key]
 
@@ -123,7 +124,7 @@ class Books:
             if record.policy in policies:
                 team = self.team(policies[record.policy], record.name)
                 team.used, team.at = record.gpu_hours, min(memory.at, team.at)
-                team.accrue(self._agenda.now)
+                team.set_score(team.accrue(self._agenda.now))
 
     def team(self, rules: Rules, name: str) -> Team:
         team = self.teams.get((rules.name, name))

@@ -34,6 +34,8 @@ class Planner:
     def __init__(self, view: View, agenda: Agenda, nominator: Nominator) -> None:
         self.holds: dict[Workload, Hold] = {}
         """In the order in which they were planned, each around those before it."""
+        self.epoch = 0
+        """Changes whenever a hold may have stopped being in the way of some shape."""
         self.holders = Holders(nominator)
         self.endings = Endings()
         self.recalled: dict[str, HoldRecord] = {}
@@ -161,10 +163,16 @@ class Planner:
             if queue is None or queue is hold.plan.queue or outranks == hold.plan.borrows:
                 yields = outranks
             else:
-                yields = guaranteed = queue.within_nominal(workload.spec) if guaranteed is None else guaranteed
+                yields = guaranteed = self._guaranteed(workload, queue) if guaranteed is None else guaranteed
             if not yields:
                 binding.append(hold)
         return binding
+
+    def _guaranteed(self, workload: Workload, queue: ClusterQueue) -> bool:
+        """Whether it lies within its queue's own quota."""
+        if workload.lane:
+            return not self._nominator.least_demand(queue, workload.shape).borrows()
+        return not queue.borrows_any(workload.booking.quota)
 
     # Planning
 
@@ -177,6 +185,7 @@ class Planner:
         if now >= self.next_timer:
             before, self._chosen = self._chosen, self.holders.choose(now)
             if self._chosen != before:
+                self.epoch += 1
                 self._plan_at = 0.0
             if now >= self._plan_at:
                 self._plan(now, keep=now < self._affordable_at, known=before)
@@ -211,6 +220,7 @@ class Planner:
     def _hold(self, workload: Workload, plan: Plan, now: float) -> None:
         hold = self.holds.pop(workload, None) or self._new_hold(workload, plan.queue, now)
         self.holds[workload] = hold
+        self.epoch += plan.borrows != hold.plan.borrows
         hold.count_idle(plan, now)
         hold.promised = min(hold.promised, plan.start)
         self._agenda.offer(plan.queue, hold.follow(plan, self.endings))
@@ -229,6 +239,7 @@ class Planner:
         return hold
 
     def _drop(self, hold: Hold) -> None:
+        self.epoch += 1
         hold.withdraw()
         del self.holds[hold.workload]
         self._agenda.offer(hold.plan.queue, hold.plan.nodes)

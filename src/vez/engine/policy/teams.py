@@ -29,17 +29,18 @@ class Team(Account):
     def rank(self, workload: Workload) -> Rank:
         return -workload.priority, self.score + workload.place[0], workload.arrival
 
-    def accrue(self, now: float) -> None:
+    def accrue(self, now: float) -> float:
+        """Returns its score as of now."""
         elapsed, half_life = now - self.at, self.rules.usage_half_life
         kept = 0.5 ** (elapsed / half_life) if half_life else 0.0
         self.used = self.used * kept + self.running * elapsed / HOUR * (1 + kept) / 2
         self.at = now
-        self.set_score(self.rules.spec.order.usage_weight * (self.used + self.advanced))
+        return self.rules.spec.order.usage_weight * (self.used + self.advanced)
 
     def count(self, workload: Workload, sign: int, now: float) -> None:
         """One of its jobs starts, or with a negative sign ends."""
         self.advanced = max(0.0, self.advanced + sign * workload.size * min(workload.estimate.likely / HOUR, 1.0))
-        self.accrue(now)
+        self.set_score(self.accrue(now))
         self.running += sign * workload.size
 
 
