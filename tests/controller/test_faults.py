@@ -11,7 +11,8 @@ from tests.controller.support import Json, Team, assigned_nodes, condition, even
 from vez import kube
 from vez.api import kinds, names
 from vez.api.config import Configuration
-from vez.controller import books, install, lifecycle
+from vez.controller import books, install, lifecycle, standby
+from vez.controller.jobs.batch import BatchJob
 from vez.controller.leader import Leader
 from vez.controller.mirror import Mirror
 from vez.sandbox import fleet
@@ -76,6 +77,10 @@ def impatient(monkeypatch: pytest.MonkeyPatch) -> None:
         monkeypatch.setattr(module, "STOP_TIMEOUT", 3.0)
 
 
+async def refuse(_: Send) -> None:
+    raise kube.Refused("denied by a policy")
+
+
 def hold_back(held: list[Send]) -> Fault:
     async def fault(send: Send) -> None:
         held.append(send)
@@ -107,9 +112,6 @@ async def make_pod(team: Team, job: str, name: str, node: str | None = None) -> 
 
 
 async def test_a_refused_admission_is_undone(controller: Controller, team: Team) -> None:
-    async def refuse(_: Send) -> None:
-        raise kube.Refused("denied by a policy")
-
     controller.faults["unwanted", ADMISSION] = refuse
     await team.set_up(8)
     await team.submit("unwanted")
@@ -150,6 +152,45 @@ async def test_a_start_that_lands_after_an_eviction_is_shut_out(controller: Cont
 
     with pytest.raises(kube.Conflict):
         await held[0]()
+
+
+async def test_a_former_leaders_start_that_lands_after_an_eviction_is_shut_out(
+    controller: Controller, team: Team
+) -> None:
+    held: list[Send] = []
+    controller.faults["low", START] = hold_back(held)
+    await team.set_up(8)
+    await team.submit("low")
+    await until(lambda: held)
+    await controller.stop()
+    controller.faults["low", START] = refuse  # So the new leader has no start of its own to be unsure of.
+    await controller.start()
+
+    await team.submit("high", urgent=True)
+    await team.started("high")
+
+    with pytest.raises(kube.Conflict):
+        await held[0]()
+
+
+async def test_a_standby_forgets_only_what_is_over(controller: Controller, team: Team) -> None:
+    await team.set_up(16)
+    for job in ("over", "unnoticed"):
+        await team.submit(job)
+        await team.started(job)
+    await team.complete("over")
+    await team.workload("over", lambda workload: not workload["metadata"].get("finalizers"))
+    await controller.stop()
+    await team.complete("unnoticed")
+    mirror = Mirror(team.client, [kinds.JOB])
+    watching = asyncio.create_task(mirror.run())
+    await mirror.synced()
+    watching.cancel()
+
+    standby.forget_finished(mirror, [BatchJob])
+
+    kept = [name for kind in (kinds.JOB, kinds.WORKLOAD) for space, name in mirror.objects(kind) if space == team.name]
+    assert kept == ["unnoticed", await team.workload_name("unnoticed")]
 
 
 async def test_a_late_watch_event_does_not_undo_an_admission(controller: Controller, team: Team) -> None:

@@ -90,7 +90,7 @@ async def test_updates_are_judged_too(team: Team) -> None:
         await team.patch("LocalQueue", spec={"clusterQueue": "other"})
 
 
-async def test_a_jobs_normal_path_takes_five_writes_and_one_webhook_call(cluster: ControlPlane, team: Team) -> None:
+async def test_a_jobs_normal_path_takes_five_writes_and_two_webhook_calls(cluster: ControlPlane, team: Team) -> None:
     def counts() -> tuple[int, int]:
         lines = cluster.kubectl("get", "--raw", "/metrics").stdout.splitlines()
         writes = r'apiserver_request_total.*resource="(jobs|workloads)".*verb="(POST|PUT|PATCH|APPLY)"'
@@ -107,7 +107,27 @@ async def test_a_jobs_normal_path_takes_five_writes_and_one_webhook_call(cluster
     await team.workload("job", lambda workload: not workload["metadata"].get("finalizers"))
 
     by_the_user = 2
-    assert counts() == (writes + by_the_user + 5, calls + 1)
+    assert counts() == (writes + by_the_user + 5, calls + 2)
+
+
+async def test_a_workload_has_no_managed_fields_and_can_still_be_applied_to(cluster: ControlPlane, team: Team) -> None:
+    await team.submit("job")
+    metadata = (await team.waiting("job"))["metadata"]
+    assert "managedFields" not in metadata
+
+    labelled = {"name": metadata["name"], "namespace": team.name, "labels": {"checked": "yes"}}
+    manifest = {"apiVersion": names.API_VERSION, "kind": "Workload", "metadata": labelled}
+    cluster.kubectl("apply", "--server-side", "-f", "-", stdin=json.dumps(manifest)).check_returncode()
+
+    assert (await team.workload("job"))["metadata"]["labels"] == metadata["labels"] | {"checked": "yes"}
+
+
+async def test_a_user_who_shares_the_controllers_name_is_judged(team: Team) -> None:
+    await team.submit("job")
+
+    with pytest.raises(kube.Refused, match="expected-duration"):
+        annotations = {names.EXPECTED_DURATION_ANNOTATION: "soon"}
+        await team.patch("Job", "job", metadata={"annotations": annotations}, spec={"suspend": False})
 
 
 @pytest.mark.parametrize(("body", "status"), [(b" " * (MAX_BODY_BYTES + 1), 413), (b"{}", 400)], ids=["huge", "empty"])

@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import dataclasses
 import json
+import time
 from collections.abc import AsyncIterator
 from typing import Any, Literal
 
@@ -151,6 +152,24 @@ async def test_it_resumes_after_silence_cuts_and_errors(client: kube.Client, pro
             await client.create(CONFIG_MAP, namespace, config_map("a"))
             await eventually(lambda: story == ["+a"])
     assert sum("limit" in request.query for request in proxy.requests) == 1
+
+
+async def test_catching_up_shows_what_a_stalled_watch_has_not(
+    client: kube.Client, proxy: Proxy, namespace: str
+) -> None:
+    await client.create(CONFIG_MAP, namespace, config_map("old"))
+    async with proxy.connect() as behind:
+        proxy.faults += [proxy.forward, stream(after=asyncio.Event())]
+        before = time.monotonic()
+        async with watching(behind, namespace, silence=3600) as (watcher, story):
+            await eventually(lambda: not proxy.faults)
+            await client.create(CONFIG_MAP, namespace, config_map("new"))
+            await client.delete(CONFIG_MAP, namespace, "old")
+
+            await watcher.catch_up(before)
+            assert story == ["+old"]
+            await watcher.catch_up(time.monotonic())
+            assert story == ["+old", "+new", "-old"]
 
 
 async def test_watches_and_writes_ride_out_a_restart(control_plane: ControlPlane) -> None:

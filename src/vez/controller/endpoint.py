@@ -1,7 +1,8 @@
 """One loopback address for the webhooks of all replicas, which is what a Service gives inside a cluster.
 
 Every replica listens on the port that is registered, with SO_REUSEPORT, and the kernel deals the connections out. One
-that dies drops out by itself. One that hangs does not, so the others move to a fresh port and leave it behind.
+that dies drops out by itself. One that hangs does not, so the others move to a fresh port and leave it behind. They
+find it by datagrams to the same port number, which the kernel deals out likewise, and which cost far less than TLS.
 """
 
 import asyncio
@@ -10,7 +11,7 @@ import logging
 import socket
 import ssl
 from collections.abc import AsyncIterator
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 from aiohttp import web
 from yarl import URL
@@ -24,9 +25,24 @@ log = logging.getLogger(__name__)
 
 _LOOPBACK = "127.0.0.1"
 _KEPT_PORTS = 4  # Every API server takes a moment to hear of a move.
-_PROBE_SECONDS = 0.5
 _PROBES = 4  # Each meets a given one of two replicas half of the time.
+_KNOCK = b"vez?"
 _TICK_SECONDS, _TICKS = 0.25, 8
+
+
+class _Echo(asyncio.DatagramProtocol):
+    def connection_made(self, transport: Any) -> None:
+        self._reply = transport.sendto
+
+    def datagram_received(self, data: bytes, addr: tuple[str | Any, int]) -> None:
+        if data == _KNOCK:
+            self._reply(b"here", addr)
+
+
+class _Listener(NamedTuple):
+    site: web.TCPSite
+    echo: asyncio.DatagramTransport
+    certificate: bytes
 
 
 class Endpoint:
@@ -34,8 +50,7 @@ class Endpoint:
         self._client = client.unqueued()
         self._config = config
         self._runner = runner
-        self._sites: dict[int, web.TCPSite] = {}
-        self._trusted: dict[int, bytes] = {}  # By port, the certificate that it was last registered with.
+        self._listeners: dict[int, _Listener] = {}
         self._changed = asyncio.Event()
         self._watchers = [
             kube.Watcher(
@@ -53,9 +68,12 @@ class Endpoint:
     async def open(cls, client: kube.Client, config: Configuration, app: web.Application) -> AsyncIterator[Self]:
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await runner.setup()
+        endpoint = cls(client, config, runner)
         try:
-            yield cls(client, config, runner)
+            yield endpoint
         finally:
+            for port in list(endpoint._listeners):
+                await endpoint._close(port)
             await runner.cleanup()
 
     async def register(self) -> None:
@@ -86,7 +104,7 @@ class Endpoint:
             self._changed.clear()
             for port, trusted in self._registered().items():
                 try:
-                    if self._trusted.get(port) != trusted and (ours := await self._certificate()).pem == trusted:
+                    if not self._serves(port, trusted) and (ours := await self._certificate()).pem == trusted:
                         await self._listen(port, ours)
                 except OSError as error:
                     log.warning("cannot serve the webhooks on port %d: %s", port, error.strerror)
@@ -97,9 +115,9 @@ class Endpoint:
 
     async def _patrol(self) -> None:
         while True:
-            await asyncio.sleep(_PROBE_SECONDS)
+            await asyncio.sleep(_TICK_SECONDS)
             ports = list(self._registered())
-            if not all(await asyncio.gather(*map(_answers, ports * _PROBES))) and ports == list(self._registered()):
+            if not await _all_answer(ports * _PROBES) and ports == list(self._registered()):
                 log.warning("a replica does not answer on the webhooks' port; moving them to another")
                 try:
                     await self._move(0)
@@ -117,28 +135,39 @@ class Endpoint:
     async def _certificate(self) -> certificate.Certificate:
         return await certificate.shared(self._client, self._config.namespace, _LOOPBACK)
 
+    def _serves(self, port: int, trusted: bytes) -> bool:
+        return port in self._listeners and self._listeners[port].certificate == trusted
+
     async def _listen(self, port: int, ours: certificate.Certificate) -> None:
-        if self._trusted.get(port) == ours.pem:
+        if self._serves(port, ours.pem):
             return
         await self._close(port)
         site = web.TCPSite(self._runner, _LOOPBACK, port, ssl_context=ours.tls, reuse_port=True)
-        await site.start()
-        self._sites[port], self._trusted[port] = site, ours.pem
-        for old in list(self._sites)[:-_KEPT_PORTS]:
+        echo, _ = await asyncio.get_running_loop().create_datagram_endpoint(_Echo, (_LOOPBACK, port), reuse_port=True)
+        try:
+            await site.start()
+        except BaseException:
+            echo.close()
+            raise
+        self._listeners[port] = _Listener(site, echo, ours.pem)
+        for old in list(self._listeners)[:-_KEPT_PORTS]:
             if old not in self._registered():
                 await self._close(old)
 
     async def _close(self, port: int) -> None:
-        if site := self._sites.pop(port, None):
-            del self._trusted[port]
-            await site.stop()
+        if listener := self._listeners.pop(port, None):
+            listener.echo.close()
+            await listener.site.stop()
 
 
 def _free_port() -> int:
     """Asked for without SO_REUSEPORT, or it could be one that another cluster's replicas share."""
-    with socket.socket() as probe:
-        probe.bind((_LOOPBACK, 0))
-        return int(probe.getsockname()[1])
+    while True:
+        with socket.socket() as stream, socket.socket(type=socket.SOCK_DGRAM) as datagrams:
+            stream.bind((_LOOPBACK, 0))
+            with contextlib.suppress(OSError):
+                datagrams.bind(stream.getsockname())
+                return int(stream.getsockname()[1])
 
 
 async def _is_a_strangers(port: int, trusted: bytes) -> bool:
@@ -153,28 +182,22 @@ async def _is_a_strangers(port: int, trusted: bytes) -> bool:
     return False
 
 
-async def _answers(port: int) -> bool:
+async def _all_answer(ports: list[int]) -> bool:
     """The wait is counted in ticks, so that a pause of our own is not blamed on another replica."""
-    knock = asyncio.create_task(_knock(port))
-    try:
+    with contextlib.ExitStack() as stack:
+        waiting = [stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)) for _ in ports]
+        for caller, port in zip(waiting, ports, strict=True):
+            caller.setblocking(False)
+            caller.sendto(_KNOCK, (_LOOPBACK, port))
         for _ in range(_TICKS):
-            await asyncio.wait([knock], timeout=_TICK_SECONDS)
-            if knock.done():
-                return knock.result()
+            await asyncio.sleep(_TICK_SECONDS)
+            if not (waiting := [caller for caller in waiting if not _has_reply(caller)]):
+                return True
+    return False
+
+
+def _has_reply(caller: socket.socket) -> bool:
+    try:
+        return bool(caller.recv(16))
+    except OSError:
         return False
-    finally:
-        knock.cancel()
-
-
-async def _knock(port: int) -> bool:
-    """Connect and say nothing. The kernel accepts for any process, but only one that runs hangs up in return."""
-    loop = asyncio.get_running_loop()
-    with socket.socket() as caller:
-        caller.setblocking(False)
-        try:
-            await loop.sock_connect(caller, (_LOOPBACK, port))
-            caller.shutdown(socket.SHUT_WR)
-            await loop.sock_recv(caller, 1)
-        except OSError as error:
-            return not isinstance(error, ConnectionRefusedError)
-    return True

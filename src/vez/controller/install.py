@@ -130,7 +130,7 @@ async def await_webhooks(client: kube.Client, served: webhooks.Webhooks) -> None
 
 
 def _webhooks(config: Configuration, username: str) -> tuple[list[Json], list[Json]]:
-    """The mutating and the validating ones. Neither sees a status update, or the controller's own writes."""
+    """The mutating and the validating ones. Neither sees a status update, and only `slim` sees our writes."""
     outside = LabelSelectorRequirement(
         key="kubernetes.io/metadata.name", operator="NotIn", values=("kube-system", config.namespace)
     )
@@ -152,6 +152,9 @@ def _webhooks(config: Configuration, username: str) -> tuple[list[Json], list[Js
     mutating = [
         _hook("defaults", webhooks.DEFAULTS, review.DEFAULTED_KINDS, ["CREATE"], everywhere),
         _hook("submitter", webhooks.SUBMITTER, [kinds.WORKLOAD], ["CREATE", "UPDATE"], everywhere, stamps),
+        # It only saves work, so no Workload waits long for it.
+        _hook("slim", webhooks.SLIM, [kinds.WORKLOAD], ["CREATE"], everywhere, ours)
+        | {"failurePolicy": "Ignore", "timeoutSeconds": 1},
     ]
     for adapter in jobs.adapters(config.integrations.frameworks):
         wanted = f"!({ours}) && ({creates} || !{deleting} || {forges})"

@@ -31,6 +31,7 @@ from vez.engine import Engine
 log = logging.getLogger(__name__)
 
 _SLICE_SECONDS = 0.02
+_BACKLOG = 4096  # Of the chores that outlive their job. The others are one for each object at most.
 _REASON_SECONDS = 0.1  # Between two looks for new reasons to wait,
 _BUSY_REASON_SECONDS = 3.0  # and while jobs are starting and stopping.
 
@@ -61,10 +62,10 @@ class Leader:
         self._books = Books(self._engine, self._stir)
         self._runner = Runner(self._plan, lambda ticket, error: steps.report(ticket, error))
         self._chores = finalizers, reasons, statuses, notices = (
-            Chores(self._runner.busy, rate=1000, busy_rate=1000, patience=20),
+            Chores(self._runner.busy, rate=1000, busy_rate=1000, patience=20, capacity=_BACKLOG),
             Chores(self._runner.busy, rate=250, busy_rate=10, patience=3),
             Chores(self._runner.busy, rate=100, busy_rate=10, patience=3),
-            Chores(self._runner.busy, rate=250, busy_rate=50, patience=3),
+            Chores(self._runner.busy, rate=250, busy_rate=50, patience=3, capacity=_BACKLOG),
         )
         self._events = Events(client, notices)
         self._queues = Queues(client, mirror, self._books, statuses)

@@ -20,7 +20,7 @@ from vez.controller.jobs.base import Job
 from vez.controller.mirror import Mirror
 from vez.controller.patches import Json
 
-JOBS, DEFAULTS, SUBMITTER, VALIDATION = "/jobs", "/defaults", "/submitter", "/validation"
+JOBS, DEFAULTS, SUBMITTER, VALIDATION, SLIM = "/jobs", "/defaults", "/submitter", "/validation", "/slim"
 PROBE = "vez-probe-"
 MAX_BODY_BYTES = 7 * 2**20  # The API server takes objects of up to 3 MiB, and an update brings two.
 
@@ -65,7 +65,7 @@ class Webhooks:
     def application(self) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         judges = {JOBS: self.job, DEFAULTS: self.defaults, SUBMITTER: self.submitter, VALIDATION: self.validation}
-        for path, judge in judges.items():
+        for path, judge in (judges | {SLIM: self.slim}).items():
             app.router.add_post(path, partial(self._handle, judge))
         return app
 
@@ -87,6 +87,10 @@ class Webhooks:
 
     def submitter(self, request: Request) -> Answer:
         return _stamp(request), Verdict()
+
+    def slim(self, request: Request) -> Answer:
+        """The API server tracks no field managers for an object that has none, which halves the cost of each write."""
+        return [_set(request.object, ("metadata", "managedFields"), [])], Verdict()
 
     def validation(self, request: Request) -> Answer:
         verdict = review.review(request.kind.kind, request.object, request.old_object)
