@@ -84,6 +84,8 @@ class Books:
         elif uid != ticket.deleted_uid and not (known and is_stale(workload, known)):
             if known and known.metadata.uid == uid:
                 ticket.workload = workload
+                if known.metadata.resource_version == workload.metadata.resource_version:
+                    return  # Each of our writes comes back twice, as a reply and as a watch event.
             else:
                 self._replace(ticket, workload)
             self.update(ticket)

@@ -6,6 +6,7 @@ the controller sends each patch, wraps the reply and asks again.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from vez.api import names
@@ -30,8 +31,6 @@ class Shape(NamedTuple):
 
 
 class Job(ABC):
-    __slots__ = ("obj",)
-
     kind: ClassVar[Kind[Any]]
     framework: ClassVar[str]
     """Its name in `integrations.frameworks`."""
@@ -46,7 +45,7 @@ class Job(ABC):
         metadata: ObjectMeta = self.obj.metadata
         return metadata
 
-    @property
+    @cached_property
     def workload_name(self) -> str:
         return names.workload_name(self.kind.name, self.kind.group, self.metadata.name, self.metadata.uid)
 

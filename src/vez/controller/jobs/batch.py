@@ -1,6 +1,7 @@
 """The adapter for batch/v1 Job."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from vez.api import core, kinds, names
 from vez.api.workload import PodSet, parse_bool, parse_int, topology_request
@@ -13,8 +14,6 @@ _GENERATED_LABELS = ("job-name", "controller-uid", "batch.kubernetes.io/controll
 
 
 class BatchJob(Job):
-    __slots__ = ()
-
     kind = kinds.JOB
     framework = "batch/job"
     suspend_path = ("spec", "suspend")
@@ -35,7 +34,7 @@ class BatchJob(Job):
                 return Outcome(condition.type == "Complete", condition.message)
         return None
 
-    @property
+    @cached_property
     def started_as(self) -> str | None:
         return self._template().metadata.annotations.get(names.WORKLOAD_ANNOTATION)
 
