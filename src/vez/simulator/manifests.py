@@ -12,7 +12,7 @@ from vez.api.meta import Condition, ObjectMeta
 from vez.api.model import from_dict, without_nulls
 from vez.api.verdict import Verdict, show
 from vez.engine import Engine
-from vez.engine.engine import ClusterObject
+from vez.engine import ClusterObject
 from vez.engine.spec import is_gpu
 from vez.errors import UserError
 from vez.simulator import presets

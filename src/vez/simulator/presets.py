@@ -9,7 +9,7 @@ from vez.api.config import AdmissionFairSharing, Configuration
 from vez.api.meta import ObjectMeta
 from vez.api.model import from_dict
 from vez.api.policy import CheapPreemption, Policy, PolicySpec
-from vez.engine.engine import ClusterObject
+from vez.engine import ClusterObject
 from vez.simulator.cluster import GPU, Cluster
 
 _POOL = "vez.dev/pool"
