@@ -101,9 +101,13 @@ class Agenda:
         self.stir(queue)
 
     def offer(self, queue: ClusterQueue, nodes: Iterable[Node] = ()) -> None:
-        """Like `freed`, for when nobody has a turn before the parked workloads."""
-        self.freed(queue, nodes)
-        self.arrived(queue)
+        """A hold of the queue has moved or gone. Nobody has a turn before the parked workloads."""
+        if queue.root in self._catalog.crowded_roots:
+            self._rise(queue.lineage())
+            self.freed_nodes(nodes)
+        else:
+            self.freed(queue, nodes)
+            self.arrived(queue)
 
     def remind(self, queue: ClusterQueue, at: float) -> None:
         """Have the queue try again at that time, if nothing wakes it before."""

@@ -8,8 +8,7 @@ from typing import Self, TypeVar
 from vez.api import core, quantity, queues
 from vez.api.config import Configuration
 from vez.api.policy import Policy
-from vez.engine import Engine
-from vez.engine import ClusterObject
+from vez.engine import ClusterObject, Engine
 from vez.engine.nodes import repelling, untolerated
 
 GPU = "nvidia.com/gpu"

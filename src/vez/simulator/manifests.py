@@ -11,8 +11,7 @@ from vez.api.config.settings import NAMESPACE_NAME_LABEL
 from vez.api.meta import Condition, ObjectMeta
 from vez.api.model import from_dict, without_nulls
 from vez.api.verdict import Verdict, show
-from vez.engine import Engine
-from vez.engine import ClusterObject
+from vez.engine import ClusterObject, Engine
 from vez.engine.spec import is_gpu
 from vez.errors import UserError
 from vez.simulator import presets

@@ -23,7 +23,7 @@ _IGNORED_SECTIONS = {
     "health": "no probes are served at this address",
     "controller": "one loop handles every kind",
     "tls": "the webhooks take TLS 1.2 or later",
-    "internalCertManagement": "no Service or Secret is managed",
+    "internalCertManagement": "the webhooks have no Service, and their Secret has a fixed name",
     "visibilityServer": "the visibility API is not served",
     "multiKueue": "no job is sent to another cluster",
     "pprofBindAddress": "no profiles are served",

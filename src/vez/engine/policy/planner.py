@@ -230,6 +230,7 @@ class Planner:
 
     def _new_hold(self, workload: Workload, queue: ClusterQueue, now: float) -> Hold:
         assert workload.rules
+        self._agenda.freed(queue)
         bits = sum(hold.bit for hold in self.holds.values())
         hold = Hold(
             workload, workload.rules, self._view, Plan(queue, now), bit=~bits & (bits + 1), since=now, counted=now
