@@ -68,7 +68,10 @@ def test_it_serves_kubectl_on_loopback_until_ctrl_c(tmp_path: Path, flags: list[
         subprocess.run([*kubectl, "get", "clusterqueues"], check=True)
         assert subprocess.check_output([*kubectl, "get", "policies", "-o", "name"], text=True).split() == policies
         assert Path(access["kubeconfig"]).stat().st_mode & 0o077 == 0
-        assert {each.laddr.ip for child in children for each in child.net_connections()} == {"127.0.0.1"}
+        # A socket that is about to connect, or has just been closed, has no address of its own.
+        sockets = [each for child in children for each in child.net_connections()]
+        assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+        assert {each.raddr.ip for each in sockets if each.raddr} == {"127.0.0.1"}
         assert "already runs" in sandbox("up").stderr
 
         os.killpg(owner.pid, signal.SIGINT)
