@@ -30,10 +30,11 @@ class Sieve:
         self._planner = planner
         self._watchlist = Watchlist()
         self._readings: dict[int, _Readings] = {}
+        self._in_the_way: dict[Hashable, int] = {}
 
     def reset(self) -> None:
         """Something may have been booked or freed since the last question."""
-        self._readings = {}
+        self._readings, self._in_the_way = {}, {}
 
     def sift(self, queue: ClusterQueue) -> None:
         """This loop runs over every shape of a queue at every finish, so it does what it can without a call."""
@@ -86,18 +87,27 @@ class Sieve:
         demand, holds = self._nominator.least_demand(queue, shape), 0
         short = demand.shortfalls(self._under(0))
         shape.needs, shape.lacked = demand.certain, short[0] if short and len(short) == 1 else None
-        if short is None and self._planner.holds and (holds := self._planner.in_the_way_of_all(shape)):
+        borrows = (queue.crowded or (short is None and bool(self._planner.holds))) and demand.borrows()
+        if short is None and self._planner.holds and (holds := self._holds_against(queue, shape, borrows)):
             short = demand.shortfalls(self._under(holds))
         shape.held_off = (self._planner.epoch, holds, short[0]) if holds and short and len(short) == 1 else None
         if short and queue.crowded:
             queue.unwatched |= bool(holds)
-            borrows = demand.borrows()
             listing = (short, holds, borrows, queue.share() if borrows and self._nominator.strategies else ())
             if listing != shape.listing:
                 shape.listing = listing
                 rank = (borrows, *listing[3], -shape.priority, shape.first().spec.created)
                 self._watchlist.add(queue, shape, rank, self._at_source(queue, short, holds), holds)
         return short is not None
+
+    def _holds_against(self, queue: ClusterQueue, shape: Shape, borrows: bool) -> int:
+        """Many shapes of a queue are alike to a hold."""
+        if any(holder.shape is shape for holder in self._planner.holds):
+            return self._planner.in_the_way_of_all(shape)
+        key = (queue, shape.priority, shape.shortest, borrows)
+        if key not in self._in_the_way:
+            self._in_the_way[key] = self._planner.in_the_way_of_all(shape)
+        return self._in_the_way[key]
 
     def _at_source(self, queue: ClusterQueue, thresholds: list[Threshold], holds: int) -> list[Threshold]:
         """Quota that is short in a cohort is watched there, once for all the queues below it."""

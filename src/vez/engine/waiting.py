@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from heapq import heapify, heappop, heappush, heapreplace
 from itertools import count
 from operator import attrgetter
@@ -230,6 +230,19 @@ class Line:
             else:
                 heapreplace(self._order, (shape.top(), shape))
         return None
+
+    def in_order(self, priority: int) -> Iterator[Workload]:
+        """The workloads of one priority, parked or not. A shape is only sorted once its first has been taken."""
+        heap: list[tuple[Rank, Workload, bool]] = [
+            (shape.rank(), shape.first(), True) for shape in self.shapes.values() if shape.priority == priority
+        ]
+        heapify(heap)
+        while heap:
+            _, workload, first = heappop(heap)
+            yield workload
+            for other in workload.shape.workloads() if first else ():
+                if other is not workload:
+                    heappush(heap, (other.rank(), other, False))
 
     def park(self, shape: Shape) -> None:
         self.awake.pop(shape, None)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from heapq import nsmallest
+from bisect import bisect_left, insort
+from itertools import islice
 
 from vez.engine.nomination import Nominator
 from vez.engine.queues import ClusterQueue
@@ -12,6 +13,8 @@ from vez.engine.workload import Workload
 
 MAX_HOLDS = 8
 """In the whole fleet. Each is planned around those before it."""
+
+_Place = tuple[int, int, int, Workload]
 
 
 class Holders:
@@ -22,7 +25,9 @@ class Holders:
         """Whose hold left too much idle, and until when it goes without."""
         self._nominator = nominator
         self._waiting: dict[ClusterQueue, dict[int, dict[Workload, None]]] = {}
-        self._chosen: dict[ClusterQueue, list[Workload]] = {}
+        self._chosen: dict[ClusterQueue, dict[Workload, _Place]] = {}
+        self._foremost: list[_Place] = []
+        """The choices of all queues, in order."""
         self._due: dict[ClusterQueue, float] = {}
         self._priorities: dict[int, int] = {}
         """How many workloads of each priority run or wait."""
@@ -53,7 +58,7 @@ class Holders:
             if not levels[workload.priority]:
                 del levels[workload.priority]
             if workload in self._chosen.get(queue, ()):
-                self._chosen[queue].remove(workload)
+                self._set_choice(queue, [each for each in self._chosen[queue] if each is not workload])
                 self._revisit(queue, 0.0)
             elif queue.strict:
                 self._revisit(queue, 0.0)
@@ -76,14 +81,18 @@ class Holders:
             self.lapsed = {workload: until for workload, until in self.lapsed.items() if until > now}
             for queue in [queue for queue, due in self._due.items() if due <= now]:
                 del self._due[queue]
-                self._chosen.pop(queue, None)
                 if not self._waiting.get(queue):
                     self._waiting.pop(queue, None)
-                elif chosen := self._choose_in(queue, now):
-                    self._chosen[queue] = chosen
+                self._set_choice(queue, self._choose_in(queue, now) if queue in self._waiting else [])
             self.due = min(self._due.values(), default=math.inf)
-        places = ((-each.priority, place, each) for some in self._chosen.values() for place, each in enumerate(some))
-        return [each for *_, each in nsmallest(MAX_HOLDS, places, key=lambda it: (*it[:2], it[2].arrival))]
+        return [each for *_, each in self._foremost[:MAX_HOLDS]]
+
+    def _set_choice(self, queue: ClusterQueue, chosen: list[Workload]) -> None:
+        for place in self._chosen.pop(queue, {}).values():
+            del self._foremost[bisect_left(self._foremost, place)]
+        for index, each in enumerate(chosen):
+            place = self._chosen.setdefault(queue, {})[each] = (-each.priority, index, each.arrival, each)
+            insort(self._foremost, place)
 
     def _revisit(self, queue: ClusterQueue, at: float) -> None:
         self._due[queue] = min(at, self._due.get(queue, at))
@@ -114,9 +123,8 @@ class Holders:
                 else:
                     self._revisit(queue, long)
                 if self.is_high(oldest):
-                    chosen += nsmallest(
-                        rules.spec.holds.max - len(chosen), filter(eligible, waiting), key=Workload.rank
-                    )
+                    in_line = filter(eligible, queue.line.in_order(oldest.priority))
+                    chosen += list(islice(in_line, rules.spec.holds.max - len(chosen)))
             if len(chosen) == rules.spec.holds.max:
                 break
         return chosen

@@ -11,6 +11,7 @@ from vez.engine.agenda import Agenda
 from vez.engine.gauges import Gauge
 from vez.engine.nodes import View
 from vez.engine.nomination import Nominator
+from vez.engine.policy.budget import Budget
 from vez.engine.policy.endings import Endings
 from vez.engine.policy.holders import Holders
 from vez.engine.policy.holds import Hold, honouring
@@ -20,14 +21,6 @@ from vez.engine.quota import QuotaNode
 from vez.engine.spec import HoldRecord
 from vez.engine.waiting import Shape
 from vez.engine.workload import Workload
-
-# Planning must never crowd out admission, and the engine has no clock to time itself by, so it counts steps: one for
-# each opening and ending that a plan looks at, which takes about a microsecond. It earns steps as jobs end and as time
-# passes. A fleet of a few thousand GPUs can then afford new plans at every finish, and a larger one does so less often.
-# The first plan of a new hold never waits.
-_STEPS_A_FINISH = 1000
-_STEPS_A_SECOND = 200
-_STEPS_SAVED = 20_000
 
 
 class Planner:
@@ -45,7 +38,11 @@ class Planner:
         self._nominator = nominator
         self._chosen: list[Workload] = []
         self._plan_at = math.inf
-        self._affordable_at = -math.inf
+        self._unplanned: set[Workload] = set()
+        """Chosen, and not yet planned for."""
+        self._renewals = Budget(most_saved=20_000)
+        self._first_plans = Budget(most_saved=200_000)
+        """Apart, so that a new hold need not wait for what the old ones have spent."""
 
     # What happens to workloads
 
@@ -74,7 +71,8 @@ class Planner:
     def ended(self, workload: Workload) -> None:
         self.holders.count(workload.priority, -1)
         self.endings.remove(workload)
-        self._affordable_at -= _STEPS_A_FINISH / _STEPS_A_SECOND
+        self._renewals.earn_a_finish()
+        self._first_plans.earn_a_finish()
         booking = workload.booking
         if len(self.holds) < len(self._chosen):
             self.replan()
@@ -178,36 +176,38 @@ class Planner:
 
     @property
     def next_timer(self) -> float:
-        return min(self.holders.due, max(self._plan_at, self._affordable_at))
+        first_plans = self._first_plans.affordable_at if self._unplanned else math.inf
+        return min(self.holders.due, first_plans, max(self._plan_at, self._renewals.affordable_at))
 
     def refresh(self) -> None:
         now = self._agenda.now
         if now >= self.next_timer:
             before, self._chosen = self._chosen, self.holders.choose(now)
             if self._chosen != before:
+                self._unplanned = {each for each in self._chosen if each in self._unplanned or each not in before}
                 self.epoch += 1
                 self._plan_at = 0.0
             if now >= self._plan_at:
-                self._plan(now, keep=now < self._affordable_at, known=before)
+                self._plan(now, renew=now >= self._renewals.affordable_at)
 
-    def _plan(self, now: float, keep: bool, known: list[Workload]) -> None:
-        """If told to `keep` the plans that there are, only make those of jobs that are not `known` yet."""
+    def _plan(self, now: float, renew: bool) -> None:
+        """Unless told to `renew` the plans that there are, only make the first plans."""
         for hold in [hold for hold in self.holds.values() if hold.workload not in self._chosen]:
             self._drop(hold)
         self.endings.extend_overdue(now)
         planning = Planning(self.endings, now)
         for workload in self._chosen:
-            if keep and workload in known:
-                if workload in self.holds:
-                    self.holds[workload] = self.holds.pop(workload)
-                    planning.plans.append(self.holds[workload].plan)
-            elif plan := self._draft(planning, workload):
-                self._hold(workload, plan, now)
+            if renew or (workload in self._unplanned and now >= self._first_plans.affordable_at):
+                self._unplanned.discard(workload)
+                if plan := self._draft(planning, workload):
+                    self._hold(workload, plan, now)
+                elif workload in self.holds:
+                    self._drop(self.holds[workload])
             elif workload in self.holds:
-                self._drop(self.holds[workload])
-        if not keep:
-            saved_since = max(self._affordable_at, now - _STEPS_SAVED / _STEPS_A_SECOND)
-            self._affordable_at = saved_since + planning.steps / _STEPS_A_SECOND
+                self.holds[workload] = self.holds.pop(workload)
+                planning.plans.append(self.holds[workload].plan)
+        (self._renewals if renew else self._first_plans).spend(planning.steps, now)
+        if renew:
             self._plan_at = min((hold.review_at(now) for hold in self.holds.values()), default=math.inf)
 
     def _draft(self, planning: Planning, workload: Workload) -> Plan | None:
