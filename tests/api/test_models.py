@@ -189,4 +189,11 @@ def test_every_kueue_kind_has_a_crd_with_a_status_where_kueues_has_one() -> None
     versions = {crd["spec"]["names"]["kind"]: crd["spec"]["versions"][0] for crd in crds.definitions()}
     assert versions.keys() == {kind.name for kind in (*kinds.KUEUE_KINDS, *kinds.VEZ_KINDS)}
     without_status = {kind for kind, version in versions.items() if "subresources" not in version}
-    assert without_status == {"ResourceFlavor", "Topology", "WorkloadPriorityClass", "Policy", "PolicyMemory"}
+    assert without_status == {
+        "ResourceFlavor",
+        "Topology",
+        "WorkloadPriorityClass",
+        "Policy",
+        "Reservation",
+        "PolicyMemory",
+    }

@@ -70,6 +70,15 @@ SERVED = (
     ),
     Served(kinds.POLICY, ("vezpolicy",)),
     Served(
+        kinds.RESERVATION,
+        columns=(
+            Column("Start", ".spec.start"),
+            Column("End", ".spec.end"),
+            Column("Daily", ".spec.daily", "boolean"),
+            Column("GPUs", ".spec.gpus", "integer"),
+        ),
+    ),
+    Served(
         kinds.POLICY_MEMORY,
         columns=(
             Column("First Hold", ".holds[0].job"),

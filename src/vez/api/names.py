@@ -47,6 +47,8 @@ VEZ_GROUP = "vez.dev"
 VEZ_VERSION = "v1alpha1"
 EXPECTED_DURATION_ANNOTATION = f"{VEZ_GROUP}/expected-duration"
 CHECKPOINT_INTERVAL_ANNOTATION = f"{VEZ_GROUP}/checkpoint-interval"
+DEADLINE_ANNOTATION = f"{VEZ_GROUP}/deadline"
+NOT_BEFORE_ANNOTATION = f"{VEZ_GROUP}/not-before"
 SUBMITTER_ANNOTATION = f"{VEZ_GROUP}/submitter"
 
 # Kubernetes' own.

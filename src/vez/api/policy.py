@@ -60,6 +60,18 @@ class CheapPreemption(Model, kw_only=True):
     """The GPU-hours of lost work that one GPU-hour of the preemptor's wait is worth."""
 
 
+class Deadlines(Model, kw_only=True):
+    """A job whose slack is running out goes first and may get a hold. None starts before its not-before."""
+
+    enabled: bool = True
+    urgent_within: Span = "12h"
+    """A job is urgent once it has no more slack than this."""
+    max_holds: Annotated[int, Schema(minimum=0, maximum=16)] = 4
+    """For urgent jobs, at a time, in each ClusterQueue."""
+    max_lead: Span = "1h"
+    """How far urgent jobs may take a team past its fair share: the GPU-hours of the whole queue in this time."""
+
+
 class PolicySpec(Model, kw_only=True):
     cluster_queues: Annotated[list[ObjectName], UNIQUE] = []
     """Empty selects every ClusterQueue that no other Policy names."""
@@ -72,6 +84,7 @@ class PolicySpec(Model, kw_only=True):
     order: Order = field(default_factory=Order)
     holds: Holds = field(default_factory=Holds)
     backfill: Backfill = field(default_factory=Backfill)
+    deadlines: Deadlines = field(default_factory=Deadlines)
     preemption: CheapPreemption = field(default_factory=CheapPreemption)
 
     def covers(self, cluster_queue: str) -> bool:
@@ -80,7 +93,7 @@ class PolicySpec(Model, kw_only=True):
 
 
 class Policy(Model, kw_only=True):
-    """Holds, backfill, an order by expected GPU-hours and past usage, and cheap preemption."""
+    """Holds, backfill, deadlines, an order by expected GPU-hours and past usage, and cheap preemption."""
 
     api_version: str = always(API_VERSION)
     kind: str = always("Policy")

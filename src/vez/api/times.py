@@ -64,6 +64,16 @@ def parse_time(text: str) -> float:
     raise ValueError(f"{text[:40]!r} is not a time; write it like 2030-01-31T18:00:00Z")
 
 
+def parse_moment(text: str, origin: float) -> float:
+    """An RFC 3339 timestamp, or a duration from the origin."""
+    try:
+        return parse_time(text) if _TIMESTAMP.fullmatch(text) else origin + parse_positive_duration(text)
+    except ValueError:
+        raise ValueError(
+            f"{text[:40]!r} is neither a time like 2030-01-31T18:00:00Z nor a duration from creation like 90m or 36h"
+        ) from None
+
+
 def format_time(seconds: float, *, micro: bool = False) -> str:
     """The RFC 3339 timestamp in UTC: whole seconds as in most objects, or microseconds as in a Lease."""
     moment = (_EPOCH + timedelta(seconds=seconds)).replace(tzinfo=None)

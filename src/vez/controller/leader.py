@@ -45,6 +45,7 @@ _ENGINE_KINDS: tuple[Kind[Any], ...] = (
     kinds.COHORT,
     kinds.CLUSTER_QUEUE,
     kinds.LOCAL_QUEUE,
+    kinds.RESERVATION,
 )
 
 

@@ -20,7 +20,15 @@ Key = tuple[str, str]
 Subscriber = Callable[[Kind[Any], Any, bool], None]
 """Gets the kind, the object, and whether it is gone."""
 
-_ALWAYS = (*kinds.KUEUE_KINDS, kinds.POLICY, kinds.NAMESPACE, kinds.NODE, kinds.PRIORITY_CLASS, kinds.POD)
+_ALWAYS = (
+    *kinds.KUEUE_KINDS,
+    kinds.POLICY,
+    kinds.RESERVATION,
+    kinds.NAMESPACE,
+    kinds.NODE,
+    kinds.PRIORITY_CLASS,
+    kinds.POD,
+)
 # A pod that has ended holds nothing, so it may as well be gone.
 _FIELDS = {kinds.POD.name: "status.phase!=Succeeded,status.phase!=Failed"}
 

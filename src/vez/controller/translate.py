@@ -9,6 +9,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from vez.api import core, names, quantity, times, workload
+from vez.api.meta import ObjectMeta
 from vez.api.quantity import ResourceList
 from vez.api.workload import PodSetAssignment, PodSetRequest, PodSetTopologyRequest, TopologyAssignment, Workload
 from vez.controller.jobs.base import Job
@@ -58,6 +59,8 @@ def for_policy(spec: WorkloadSpec, obj: Workload, job: Job | None, label_keys: I
         or obj.spec.maximum_execution_time_seconds,
         enforced=job.time_limit if job else None,
         checkpoint=_seconds(source.annotations, names.CHECKPOINT_INTERVAL_ANNOTATION),
+        deadline=_moment(source, names.DEADLINE_ANNOTATION),
+        not_before=_moment(source, names.NOT_BEFORE_ANNOTATION),
     )
     # A Workload has a submitter of its own only if the controller did not make it.
     key = names.SUBMITTER_ANNOTATION
@@ -71,6 +74,13 @@ def _seconds(annotations: Mapping[str, str], key: str) -> float | None:
     try:
         return times.parse_positive_duration(annotations[key]) if key in annotations else None
     except ValueError:
+        return None
+
+
+def _moment(metadata: ObjectMeta, key: str) -> float | None:
+    try:
+        return times.parse_moment(metadata.annotations[key], times.parse_time(metadata.creation_timestamp or ""))
+    except (KeyError, ValueError):
         return None
 
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
+from copy import deepcopy
 
 from vez.api.config import Configuration
 from vez.engine import invariants, reasons, status
 from vez.engine.agenda import Agenda
 from vez.engine.catalog import Catalog
+from vez.engine.census import Census
 from vez.engine.demand import constraints_on
 from vez.engine.explain import Explainer
 from vez.engine.intake import ClusterObject, Intake
@@ -19,7 +22,8 @@ from vez.engine.policy.planner import Planner
 from vez.engine.queues import LocalQueue
 from vez.engine.roster import Roster
 from vez.engine.scheduler import Scheduler
-from vez.engine.spec import Admission, Amounts, Decision, Memory, QueueStatus, WorkloadSpec
+from vez.engine.snapshot import Entry, PodEntry, Snapshot
+from vez.engine.spec import Admission, Amounts, Decision, Lateness, Memory, QueueStatus, WorkloadSpec
 from vez.engine.usage import Decay
 from vez.engine.workload import State, Workload, lifted
 
@@ -30,6 +34,7 @@ class Engine:
     def __init__(self, config: Configuration, now: float = 0.0) -> None:
         decay = _decay(config)
         strategies = config.fair_sharing.preemption_strategies if config.fair_sharing else ()
+        self._config = config
         self._fleet = Fleet()
         self._catalog = Catalog(self._fleet, usage_ordering=decay is not None)
         leaving: dict[Workload, None] = {}
@@ -47,6 +52,42 @@ class Engine:
         self._agenda.now = now
         self._next_sample = now + decay.interval if decay else math.inf
         self._former_preemptors: dict[str, None] = {}
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> Engine:
+        """Objects that are malformed are left out, as they are by the controller."""
+        engine = cls(snapshot.config, snapshot.now)
+        for source in snapshot.objects:
+            with suppress(ValueError):
+                engine.apply(source)
+        engine._intake.link()
+        for key, history in snapshot.histories.items():
+            if local := engine._catalog.locals.get(key):
+                local.history = deepcopy(history)
+                engine._ledger.rescore(local)
+        if snapshot.memory:
+            engine.recall(snapshot.memory)
+        for entry in snapshot.entries:
+            workload = engine._roster.enter(entry.spec)
+            workload.done = entry.done
+            if entry.admission:
+                engine.restore(entry.spec, entry.admission, entry.since, entry.leaving)
+            else:
+                engine._roster.file(workload)
+        for pod in snapshot.pods:
+            engine.set_pod(pod.key, pod.node, pod.requests, pod.workload, pod.terminating)
+        return engine
+
+    def snapshot(self) -> Snapshot:
+        """It shares nothing with the engine that either will change."""
+        entries = [
+            Entry(each.spec, each.admission, each.admitted[0], each.state in (State.LEAVING, State.STUCK), each.done)
+            for each in self._roster.workloads.values()
+        ]
+        pods = [PodEntry(key, pod.node.name, *pod[1:]) for key, pod in self._fleet.pods.items()]
+        histories = {key: deepcopy(local.history) for key, local in self._catalog.locals.items()}
+        objects = list(self._intake.sources.values())
+        return Snapshot(self._agenda.now, self._config, objects, entries, pods, self.memory(), histories)
 
     # Time
 
@@ -109,7 +150,7 @@ class Engine:
         self._intake.link()
         workload = self._roster.enter(spec)
         self._roster.vacate(workload)
-        self._ledger.open(workload, self._ledger.read(spec, admission), since)
+        self._ledger.open(workload, self._ledger.read(spec, admission), admission, since)
         if evicted:
             self._ledger.mark_leaving(workload)
             if preemptor:
@@ -185,6 +226,20 @@ class Engine:
         """The waiting workloads that have a first reason, or another kind of reason, since the last call."""
         self._intake.link()
         return [workload.key for workload in self._explainer.take_changes(self._scheduler.claimants)]
+
+    def lateness(self, key: str) -> Lateness | None:
+        """None unless the workload has a deadline, under a Policy, that it is not expected to meet."""
+        workload = self._roster.workloads.get(key)
+        return self._books.deadlines.late.get(workload) if workload else None
+
+    def take_lateness_changes(self) -> list[str]:
+        """The workloads that have become late, or are no longer, since the last call."""
+        return [workload.key for workload in self._books.deadlines.take_changes()]
+
+    @property
+    def census(self) -> Census:
+        self._intake.link()
+        return Census(self._fleet, self._catalog, self._roster, self._books, self._planner)
 
     def memory(self) -> Memory:
         return self._books.memory()

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vez.api import core, quantity, times
 from vez.api import queues as api
 from vez.api.policy import Policy
+from vez.api.reservation import Reservation
 from vez.engine.agenda import Agenda
 from vez.engine.catalog import Catalog
 from vez.engine.ledger import Ledger
@@ -26,6 +27,7 @@ ClusterObject = (
     | api.Topology
     | api.AdmissionCheck
     | Policy
+    | Reservation
     | core.Namespace
     | core.Node
 )
@@ -40,6 +42,8 @@ class Intake:
     _nominator: Nominator
     _planner: Planner
     _roster: Roster
+    sources: dict[tuple[type, str, str], ClusterObject] = field(default_factory=dict)
+    """Every object, as it came."""
 
     def store(self, source: ClusterObject, exists: bool) -> None:
         name, catalog = source.metadata.name, self._catalog
@@ -62,6 +66,11 @@ class Intake:
                 catalog.set_policy(name, source if exists else None)
             case api.AdmissionCheck():
                 catalog.set_check(name, source if exists else None)
+        key = (type(source), source.metadata.namespace, name)
+        if exists:
+            self.sources[key] = source
+        else:
+            self.sources.pop(key, None)
 
     def _set_node(self, name: str, source: core.Node | None) -> None:
         node = self._fleet.node(name)

@@ -26,8 +26,8 @@ class Ledger:
         self._catalog = catalog
         self._admissions = count()
 
-    def open(self, workload: Workload, booking: Booking, since: float) -> None:
-        workload.state, workload.booking = State.ADMITTED, booking
+    def open(self, workload: Workload, booking: Booking, admission: Admission, since: float) -> None:
+        workload.state, workload.booking, workload.admission = State.ADMITTED, booking, admission
         workload.admitted = (since, next(self._admissions))
         booking.put()
         booking.queue.enlist(workload)
@@ -63,7 +63,7 @@ class Ledger:
                         self._fleet.put_pod(key, pod._replace(leaving=True))
                 node.recount()
         self._books.end(workload)
-        workload.state = State.ASIDE
+        workload.state, workload.admission = State.ASIDE, None
         del workload.booking
         return booking
 

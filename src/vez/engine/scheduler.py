@@ -172,9 +172,9 @@ class Scheduler:
         if nomination.victims or nomination.deferred:
             self._claim(nomination, booking)
             return
-        self._ledger.open(workload, booking, self._agenda.now)
-        self._ledger.charge_history(workload, self._agenda.now)
         admission = nomination.assignment.admission(booking)
+        self._ledger.open(workload, booking, admission, self._agenda.now)
+        self._ledger.charge_history(workload, self._agenda.now)
         self.decisions.append(Admit(workload.key, admission, queue.checks_on({flavor for flavor, _ in booking.quota})))
 
     def _claim(self, nomination: Nomination, booking: Booking) -> None:

@@ -68,6 +68,9 @@ class Timing(Struct, frozen=True):
     """Seconds of work between checkpoints. Without any, an eviction loses the whole run."""
     endless: bool = False
     """It serves, and no plan counts on its ending."""
+    deadline: float | None = None
+    """When it should have finished."""
+    not_before: float | None = None
 
 
 class WorkloadSpec(Struct, frozen=True):
@@ -142,6 +145,13 @@ class Evict(Struct, frozen=True):
 
 
 Decision = Admit | Evict
+
+
+class Lateness(Struct, frozen=True):
+    """A deadline that is not expected to be met."""
+
+    deadline: float
+    earliest_finish: float
 
 
 class QueueStatus(Struct, frozen=True):

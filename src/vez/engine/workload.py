@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from vez.engine.nodes import Node
 from vez.engine.policy.durations import UNKNOWN, Estimate
-from vez.engine.spec import Amounts, Usage, WorkloadSpec
+from vez.engine.spec import Admission, Amounts, Usage, WorkloadSpec
 
 if TYPE_CHECKING:
     from vez.engine.policy.rules import Rules
@@ -101,11 +101,14 @@ class Workload:
     evicted_by: dict[str, int] | None = None
     """Its preemptors, each with the era in which it last evicted this workload."""
     evictions: int = 0
+    admission: Admission | None = None
 
     rules: Rules | None = None
     team: Team | None = None
     estimate: Estimate = UNKNOWN
     """Of the work that it has left when it starts."""
+    urgent: bool = False
+    """It goes first for its deadline, or it started so."""
     done: float = 0.0
     """The seconds of work that its checkpoints kept from earlier runs."""
     ends: float = math.inf

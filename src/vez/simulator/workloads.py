@@ -28,7 +28,7 @@ class Workloads:
             pod_sets=(PodSet(names.DEFAULT_POD_SET, job.pods, requests, constraints=self._constraints),),
             priority=job.priority if self._priorities else 0,
             created=job.submit,
-            timing=Timing(declared=job.time_limit, checkpoint=self._checkpoint),
+            timing=Timing(declared=job.time_limit, checkpoint=self._checkpoint, deadline=job.deadline),
             submitter=job.user,
             labels=dict.fromkeys(self._team_labels, job.team) | dict.fromkeys(self._user_labels, job.user),
         )

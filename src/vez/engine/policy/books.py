@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from heapq import nlargest
 
 from vez.engine.agenda import Agenda
+from vez.engine.policy.deadlines import Deadlines
 from vez.engine.policy.durations import UNKNOWN, Estimate, Predictor, likeness
 from vez.engine.policy.planner import Planner
 from vez.engine.policy.rules import Rules
@@ -39,6 +40,7 @@ class _Likes:
 class Books:
     def __init__(self, agenda: Agenda, planner: Planner) -> None:
         self.predictor = Predictor()
+        self.deadlines = Deadlines()
         self.teams: dict[tuple[str, str], Team] = {}
         """By Policy and name."""
         self._likes: dict[tuple[str, Team | None, int], _Likes] = {}
@@ -132,6 +134,11 @@ class Books:
             team = self.teams[rules.name, name] = Team(rules, self._agenda.now)
         team.rules = rules
         return team
+
+    def foresee(self, workload: Workload) -> Estimate:
+        """What would be expected of a workload that is in no line."""
+        workload.rules = workload.local.queue.rules if workload.local.queue else None
+        return self._estimate(workload).less(workload.done)
 
     def _appraise(self, workload: Workload, queue: ClusterQueue) -> None:
         rules = workload.rules = queue.rules
