@@ -87,6 +87,15 @@ SERVED = (
             Column("Written", ".written", "date"),
         ),
     ),
+    Served(
+        kinds.QUEUE_REPORT,
+        columns=(
+            Column("ClusterQueue", ".clusterQueue"),
+            Column("Waiting", ".waiting", "integer"),
+            Column("Running", ".running", "integer"),
+            Column("Computed", ".computed", "date"),
+        ),
+    ),
 )
 
 

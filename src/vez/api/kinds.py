@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from vez.api import core, memory, names, policy, queues, reservation, workload
+from vez.api import core, memory, names, policy, queues, report, reservation, workload
 from vez.api.model import Model
 
 M = TypeVar("M", bound=Model, covariant=True)
@@ -45,6 +45,7 @@ WORKLOAD = _kueue(workload.Workload, "workloads", namespaced=True)
 POLICY = Kind("Policy", names.VEZ_GROUP, names.VEZ_VERSION, "policies", False, policy.Policy)
 RESERVATION = Kind("Reservation", names.VEZ_GROUP, names.VEZ_VERSION, "reservations", False, reservation.Reservation)
 POLICY_MEMORY = Kind("PolicyMemory", names.VEZ_GROUP, names.VEZ_VERSION, "policymemories", False, memory.PolicyMemory)
+QUEUE_REPORT = Kind("QueueReport", names.VEZ_GROUP, names.VEZ_VERSION, "queuereports", True, report.QueueReport)
 
 JOB = Kind("Job", "batch", "v1", "jobs", True, core.Job)
 POD = Kind("Pod", "", "v1", "pods", True, core.Pod)
@@ -89,7 +90,7 @@ KUEUE_KINDS: tuple[Kind[Any], ...] = (
     ADMISSION_CHECK,
     WORKLOAD,
 )
-VEZ_KINDS: tuple[Kind[Any], ...] = (POLICY, RESERVATION, POLICY_MEMORY)
+VEZ_KINDS: tuple[Kind[Any], ...] = (POLICY, RESERVATION, POLICY_MEMORY, QUEUE_REPORT)
 _BUILT_IN: tuple[Kind[Any], ...] = (
     JOB,
     POD,

@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec import Struct
 
+from vez.api.report import QuotaUse, ResourceUse
 from vez.engine.catalog import Catalog
 from vez.engine.nodes import Fleet, Vector
 from vez.engine.policy.books import Books
-from vez.engine.policy.durations import Estimate
+from vez.engine.policy.durations import Estimate, likeness
 from vez.engine.policy.planner import Planner
+from vez.engine.policy.teams import HOUR
+from vez.engine.queues import queues_under
+from vez.engine.quota import QuotaNode
 from vez.engine.roster import Roster
-from vez.engine.spec import is_gpu
+from vez.engine.spec import Usage, is_gpu
+from vez.engine.status import weighted_share
 from vez.engine.workload import Workload
+
+
+class Points(NamedTuple):
+    """The parts of a job's place in the Policy's order, each up to a term that is the same for every job."""
+
+    past_usage: float
+    size: float
+    age: float
 
 
 class Standing(Struct, frozen=True):
@@ -28,6 +43,14 @@ class Standing(Struct, frozen=True):
     """The score of whoever its usage is counted for. Lower goes first."""
     held_start: float | None
     """When its hold, if it has one, expects it to start."""
+    tree: str | None
+    """The topmost cohort of its ClusterQueue, or else that queue."""
+    likes: tuple[float, ...]
+    """How long the latest jobs like it ran."""
+    points: Points | None
+    """Where it waits in the Policy's order."""
+    claiming: bool
+    """Room is booked for it, and its victims are leaving."""
 
 
 class NodeUse(Struct, frozen=True):
@@ -56,13 +79,24 @@ class Census:
         workload = self._roster.workloads[key]
         queue = workload.booking.queue if workload.holds_quota else workload.local.queue
         hold = self._planner.holds.get(workload)
+        spec, rules = workload.spec, queue.rules if queue else None
+        user = rules.user(spec) if rules else spec.submitter or spec.namespace
+        account = workload.account if workload.lane else workload.team or workload.local
+        points = None
+        if rules and workload.lane and account is workload.team:
+            work = workload.size * workload.estimate.likely
+            points = Points(account.score, work / HOUR, rules.spec.order.ageing * spec.created / HOUR)
         return Standing(
             cluster_queue=queue.name if queue else None,
-            team=queue.rules.team(workload.spec) if queue and queue.rules else None,
+            team=rules.team(spec) if rules else None,
             estimate=workload.estimate if workload.lane or workload.holds_quota else self._books.foresee(workload),
             urgent=workload.urgent,
-            past_usage=(workload.team or workload.local).score,
+            past_usage=account.score,
             held_start=hold.plan.start if hold else None,
+            tree=queue.root.name if queue else None,
+            likes=tuple(self._books.predictor.records.get(likeness(spec, user), ())),
+            points=points,
+            claiming=workload.victims is not None,
         )
 
     def line(self, cluster_queue: str) -> list[str]:
@@ -87,6 +121,55 @@ class Census:
                 held = free - _gpus(node.free_under(-1))
                 uses.append(NodeUse(node.name, node.labels, node.usable, gpus, free, held, tenants))
         return uses
+
+    def quotas(self, fair_sharing: bool) -> list[QuotaUse]:
+        """Every ClusterQueue and cohort."""
+        queues = (queue for queue in self._catalog.queues.values() if queue.exists)
+        nodes = dict.fromkeys(node for queue in queues for node in queue.lineage())
+        return [_quota_use(node, fair_sharing) for node in nodes]
+
+    def policy(self, cluster_queue: str) -> str | None:
+        queue = self._catalog.queues.get(cluster_queue)
+        return queue.rules.name if queue and queue.rules else None
+
+    def gpu_hours(self) -> dict[tuple[str, str], float]:
+        """The decayed past usage of each team, by Policy and name."""
+        return {key: team.used for key, team in self._books.teams.items()}
+
+
+def _quota_use(node: QuotaNode, fair_sharing: bool) -> QuotaUse:
+    queues = list(queues_under(node))
+    nominal = _nominal(node)
+    used: Counter[tuple[str, str]] = Counter()
+    for queue in queues:
+        used.update(queue.usage)
+    resources = [
+        ResourceUse(
+            flavor=key[0],
+            resource=key[1],
+            quota=nominal.get(key, 0),
+            used=used[key],
+            borrowed=max(0, node.usage.get(key, 0) - node.total.get(key, 0)) if node.parent else 0,
+        )
+        for key in nominal | +used
+    ]
+    return QuotaUse(
+        kind="ClusterQueue" if node in queues else "Cohort",
+        name=node.name,
+        parent=node.parent.name if node.parent else None,
+        weight=node.weight,
+        share=weighted_share(node) if fair_sharing else None,
+        waiting=sum(local.pending for queue in queues for local in queue.locals),
+        running=sum(queue.reserving for queue in queues),
+        resources=resources,
+    )
+
+
+def _nominal(node: QuotaNode) -> Usage:
+    nominal = Counter({key: quota.nominal for key, quota in node.quotas.items()})
+    for child in node.children:
+        nominal.update(_nominal(child))
+    return dict(nominal)
 
 
 def _gpus(vector: Vector) -> int:
