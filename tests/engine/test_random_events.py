@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.engine.world import BY_USAGE, CLASSIC, FAIR, GPU, HOST, World, manifest, model, node, pods, quota
+from tests.engine.world import BY_USAGE, CLASSIC, FAIR, GPU, HOST, World, manifest, model, node, pods, quota, reserve
 from vez.engine.spec import Admit, Timing
 
 LEVELS = ("block", "rack", HOST)
@@ -27,7 +27,7 @@ class RandomWorld(World):
         for name, parent in (("org", ""), ("east", "org"), ("west", dice.choice(["org", ""]))):
             self.quotas[name], self.parents[name] = self.random_quotas(bool(parent), (0, 0, 4)), parent
             self.apply(manifest("Cohort", name, parentName=parent, resourceGroups=quota(**self.quotas[name])))
-        self.timed = seed % 2
+        self.timed, self.reserves = seed % 2, seed % 5 < 2
         if self.timed:
             self.change_policy()
         for name in "abcd":
@@ -77,6 +77,11 @@ class RandomWorld(World):
             "max": dice.randint(1, 3),
             "maxIdle": dice.choice(["30s", "48h"]),
         }
+        spec["deadlines"] = {
+            "enabled": dice.random() < 0.85,
+            "urgentWithin": dice.choice(["30s", "12h"]),
+            "maxLead": dice.choice(["0s", "1h"]),
+        }
         spec["preemption"] |= {"minRunTime": dice.choice(["0s", "20s"]), "maxEvictions": dice.choice([1, 50])}
         policy = manifest("Policy", "p", clusterQueues=dice.choice([[], [], ["a", "b"]]), **spec)
         if dice.random() < 0.15:
@@ -84,6 +89,21 @@ class RandomWorld(World):
             self.settle()
         else:
             self.apply(policy)
+
+    def change_reservation(self):
+        dice = self.dice
+        start = int(self.now) + dice.choice([-5, 10, 100])
+        what = dice.choice([{"gpus": 3}, {"gpus": 12}, {"nodes": ["n0", "n1"]}, {"nodeSelector": {"rack": "r1"}}])
+        owner = dice.choice([None, {"clusterQueue": "a"}, {"namespace": "ns", "localQueue": "b2"}])
+        drain = dice.choice(["20s", "4h"])
+        reservation = reserve(
+            dice.choice("rs"), start, start + dice.choice([20, 300]), owner=owner, drain=drain, **what
+        )
+        if dice.random() < 0.2:
+            self.engine.delete(model(reservation))
+            self.settle()
+        else:
+            self.apply(reservation)
 
     def change_node(self, name):
         pick = self.dice.choice
@@ -109,9 +129,15 @@ class RandomWorld(World):
         dice = self.dice
         roll, known = dice.random(), sorted(self.specs)
         queue = dice.choice("abcd") + dice.choice(["", "2"])
+        if self.reserves and dice.random() < 0.08:
+            self.change_reservation()
         if roll < 0.45 or not known:
             timing = Timing(
-                dice.choice([None, 5, 30, 300]), checkpoint=dice.choice([None, 10]), endless=dice.random() < 0.1
+                dice.choice([None, 5, 30, 300]),
+                checkpoint=dice.choice([None, 10]),
+                endless=dice.random() < 0.1,
+                deadline=dice.choice([None, None, self.now + 40, self.now + 400]),
+                not_before=dice.choice([None, None, None, self.now + 25]),
             )
             self.submit(f"j{index}", queue, *self.random_pod_sets(), priority=dice.randrange(4), timing=timing)
         elif roll < 0.65:

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from vez.api import config, core, policy, quantity, queues
+from vez.api import config, core, policy, quantity, queues, reservation, times
 from vez.api.model import from_dict
 from vez.engine import Engine
 from vez.engine.spec import Admit, NodeConstraints, PodSet, Slice, TopologyRequest, WorkloadSpec
@@ -19,12 +19,17 @@ def model(manifest):
         manifest,
         getattr(queues, manifest["kind"], None)
         or getattr(policy, manifest["kind"], None)
+        or getattr(reservation, manifest["kind"], None)
         or getattr(core, manifest["kind"]),
     )
 
 
 def manifest(kind, name, **spec):
     return {"kind": kind, "metadata": {"name": name, "namespace": "ns" * (kind == "LocalQueue")}, "spec": spec}
+
+
+def reserve(name, start, end, **spec):
+    return manifest("Reservation", name, start=times.format_time(start), end=times.format_time(end), **spec)
 
 
 def quota(**flavors):

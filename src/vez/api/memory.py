@@ -34,6 +34,8 @@ class TeamUsage(Model, kw_only=True):
     policy: str
     name: str
     gpu_hours: float
+    urgent_gpu_hours: float = 0
+    """The part that went to jobs which went first for their deadlines."""
 
 
 class Durations(Model, kw_only=True):

@@ -23,7 +23,12 @@ _LAST_TIME = 253402300799  # The end of the year 9999.
 
 def write(memory: Memory, job_name: Callable[[str], str]) -> api.PolicyMemory:
     """What does not fit is left out: the lightest teams, and the sorts of job that were longest not seen."""
-    teams = (api.TeamUsage(policy=t.policy, name=t.name, gpu_hours=round(t.gpu_hours, 6)) for t in memory.teams)
+    teams = (
+        api.TeamUsage(
+            policy=t.policy, name=t.name, gpu_hours=round(t.gpu_hours, 6), urgent_gpu_hours=round(t.urgent_gpu_hours, 6)
+        )
+        for t in memory.teams
+    )
     durations = (
         api.Durations(of=key, latest=[round(value, 3) for value in values])
         for key, values in reversed(memory.durations.items())
@@ -74,7 +79,10 @@ def read(stored: api.PolicyMemory) -> Memory:
     return Memory(
         at=times.parse_time(stored.written or ""),
         durations={each.of: list(map(_amount, each.latest)) for each in reversed(stored.durations)},
-        teams=[TeamRecord(each.policy, each.name, _amount(each.gpu_hours)) for each in stored.teams],
+        teams=[
+            TeamRecord(each.policy, each.name, _amount(each.gpu_hours), _amount(each.urgent_gpu_hours))
+            for each in stored.teams
+        ],
         holds=list(map(_read_hold, stored.holds)),
     )
 

@@ -40,7 +40,7 @@ class Engine:
         leaving: dict[Workload, None] = {}
         self._agenda = Agenda(self._catalog, leaving)
         self._nominator = Nominator(strategies, tuple(config.resources.exclude_resource_prefixes))
-        self._planner = Planner(self._fleet.view, self._agenda, self._nominator)
+        self._planner = Planner(self._fleet, self._catalog, self._agenda, self._nominator)
         self._books = Books(self._agenda, self._planner)
         self._ledger = Ledger(self._fleet, self._catalog, decay, self._books, leaving)
         self._scheduler = Scheduler(self._ledger, self._agenda, self._nominator, self._planner, self._books)
@@ -96,6 +96,9 @@ class Engine:
         self._agenda.advance(now)
         self._books.accrue()
         now = self._agenda.now
+        if now >= self._books.deadlines.next_timer:
+            self._intake.link()
+            self._roster.ring_alarms()
         if self._ledger.decay and now >= self._next_sample:
             self._intake.link()
             self._next_sample = now + self._ledger.decay.interval
@@ -107,7 +110,7 @@ class Engine:
     @property
     def next_timer(self) -> float | None:
         """When to call `advance` and `decide` even if nothing else happens."""
-        at = min(self._next_sample, self._agenda.next_timer, self._planner.next_timer)
+        at = min(self._next_sample, self._agenda.next_timer, self._planner.next_timer, self._books.deadlines.next_timer)
         return at if at < math.inf else None
 
     # The cluster

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 from vez.engine import reasons
@@ -64,15 +65,28 @@ class Explainer:
         return list(changed)
 
     def _why_blocked(self, queue: ClusterQueue, workload: Workload) -> Reason:
+        if reserved := self._reserved(queue, workload):
+            return reserved
         if hold := self._planner.holds.get(workload):
             return reasons.Held(len(hold.plan.nodes), hold.plan.start, workload.shape.sparing)
         cause = _without_policy(self._nominator, queue, workload)
         if workload.shape.sparing:
             return reasons.WaitingIsCheaper(cause)
-        if isinstance(cause, reasons.KeptForAnotherQueue) and (holds := self._planner.in_the_way(workload)):
+        if isinstance(cause, reasons.KeptForAnotherQueue) and (holds := self._planner.access.holds_against(workload)):
             until = min(hold.backfill_until for hold in holds)
             return reasons.HeldForAnother(until if until > self._agenda.now else None)
         return cause
+
+    def _reserved(self, queue: ClusterQueue, workload: Workload) -> Reason | None:
+        """The Reservation with which, the soonest first, too little is left."""
+        access, bits = self._planner.access, 0
+        demand = self._nominator.least_demand(queue, workload.shape)
+        for each in access.reservations_against(workload) if demand.possible() else ():
+            bits |= each.bit
+            with access.view_under(bits):
+                if not demand.possible():
+                    return reasons.Reserved(each.name, *each.window, each.open, workload.estimate.bound < math.inf)
+        return None
 
 
 def _without_policy(nominator: Nominator, queue: ClusterQueue, workload: Workload) -> Reason:

@@ -64,6 +64,8 @@ class Intake:
                 catalog.set_topology(name, source if exists else None)
             case Policy():
                 catalog.set_policy(name, source if exists else None)
+            case Reservation():
+                self._planner.calendar.set(name, source.spec if exists else None)
             case api.AdmissionCheck():
                 catalog.set_check(name, source if exists else None)
         key = (type(source), source.metadata.namespace, name)
@@ -103,6 +105,7 @@ class Intake:
                 for workload in local.workloads:
                     self._roster.set_aside(workload)
                 local.attach(queue)
+                self._planner.calendar.reconsider()
             local.spec, local.weight = spec, weight
             if local.workloads:
                 self.link()

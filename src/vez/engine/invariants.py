@@ -14,6 +14,7 @@ from vez.engine.nomination import Nominator
 from vez.engine.policy.books import Books
 from vez.engine.policy.planner import Planner
 from vez.engine.queues import ClusterQueue, queues_under
+from vez.engine.reasons import NotBefore
 from vez.engine.roster import Roster
 from vez.engine.scheduler import Scheduler
 from vez.engine.topology import Room
@@ -60,8 +61,10 @@ def check_settled(catalog: Catalog, nominator: Nominator, planner: Planner) -> N
             by_luck = len(shape.pod_sets) > 1 and any(len(flavors) > 1 for flavors in queue.groups.values())
             if not (by_luck or (reserved if shape in queue.line.awake else shape.gave_way)):
                 shape.demands = {}
-                for workload in shape.workloads() if planner.holds and not queue.strict else [shape.first()]:
-                    with planner.view_of(workload):
+                for workload in (
+                    shape.workloads() if planner.access.restricted and not queue.strict else [shape.first()]
+                ):
+                    with planner.access.view_of(workload):
                         fits = nominator.nominate(workload, queue, evict=False).booking is not None
                     _same(f"{workload.key} waits though it fits", fits, False)
 
@@ -72,10 +75,14 @@ def check_plans(fleet: Fleet, books: Books, planner: Planner, roster: Roster) ->
     _same("endings", planner.endings.soonest_first, endings)
     for (_, name), team in books.teams.items():
         _same(f"GPUs of team {name}", team.running, sum(each.size for each in running if each.team is team))
-    ceilings = {(node, bit) for node in fleet.nodes.values() for bit in node.ceilings}
-    _same("ceilings", ceilings, {(node, hold.bit) for hold in planner.holds.values() for node in hold.plan.nodes})
+        _same(f"urgent GPUs of team {name}", team.hurrying, sum(e.size for e in running if e.team is team and e.urgent))
+    outside = {each.outside_bit for each in planner.calendar.coming}
+    ceilings = {(node, bit) for node in fleet.nodes.values() for bit in node.ceilings if bit not in outside}
+    kept = {(node, hold.bit) for hold in planner.holds.values() for node in hold.plan.nodes}
+    _same("ceilings", ceilings, kept | {(node, each.bit) for each in planner.calendar.coming for node in each.nodes})
     for workload, hold in planner.holds.items():
-        _same(f"the holder {workload.key} waits", (workload.state, hold.rules), (State.WAITING, hold.plan.queue.rules))
+        waits = workload.state is State.WAITING or isinstance(roster.obstacle(workload), NotBefore)
+        _same(f"the holder {workload.key} waits", (waits, hold.rules), (True, hold.plan.queue.rules))
         _same(f"the hold of {workload.key} is within its bound", hold.idle < hold.idle_allowed, True)
 
 

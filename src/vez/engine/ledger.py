@@ -63,7 +63,7 @@ class Ledger:
                         self._fleet.put_pod(key, pod._replace(leaving=True))
                 node.recount()
         self._books.end(workload)
-        workload.state, workload.admission = State.ASIDE, None
+        workload.state, workload.admission, workload.admitted = State.ASIDE, None, (0.0, 0)
         del workload.booking
         return booking
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from vez.api import core, quantity
-from vez.engine.spec import Amounts, NodeConstraints
+from vez.engine.spec import Amounts, NodeConstraints, is_gpu
 
 if TYPE_CHECKING:
     from vez.engine.topology import Room, Tree
@@ -22,6 +22,10 @@ Vector = dict[str, int]
 def add(vector: Vector, amounts: Iterable[tuple[str, int]], times: int = 1) -> None:
     for resource, amount in amounts:
         vector[resource] = vector.get(resource, 0) + amount * times
+
+
+def gpus_in(vector: Vector) -> int:
+    return sum(max(0, amount) for resource, amount in vector.items() if is_gpu(resource))
 
 
 def footprint(requests: Amounts) -> Amounts:

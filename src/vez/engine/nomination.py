@@ -61,6 +61,13 @@ class Nominator:
     def least_demand(self, queue: ClusterQueue, shape: Shape) -> Demand:
         return shape.demands.get(shape.least) or self.demand(queue, shape, shape.least)
 
+    def least_demand_of(self, queue: ClusterQueue, workload: Workload) -> Demand:
+        """Also of one that is not in line yet."""
+        if workload.lane:
+            return self.least_demand(queue, workload.shape)
+        pod_sets = workload.spec.pod_sets
+        return Demand(queue, pod_sets, [each.min_count or each.count for each in pod_sets], self._excluded)
+
     def hopeless(self, queue: ClusterQueue, shape: Shape) -> bool:
         """A quick test that is only true if a nomination would find nothing."""
         least = self.least_demand(queue, shape)

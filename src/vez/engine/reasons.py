@@ -57,6 +57,13 @@ class NamespaceNotSelected(Reason, frozen=True):
         )
 
 
+class NotBefore(Reason, frozen=True):
+    at: float
+
+    def __str__(self) -> str:
+        return f"It is not to start before {times.format_time(self.at)}, by its annotation vez.dev/not-before"
+
+
 class ResourceNotCovered(Reason, frozen=True):
     resource: str
     cluster_queue: str
@@ -201,10 +208,32 @@ class HeldForAnother(Reason, frozen=True):
         return "HeldForAnother" if self.backfill_until is None else "TooLongToBackfill"
 
     def __str__(self) -> str:
-        sentence = "It would fit, but the free room is held for a job of higher priority or one that has waited long"
+        sentence = (
+            "It would fit, but the free room is held for a job that has a higher priority, is urgent or has waited long"
+        )
         if self.backfill_until is None:
             return sentence
         return f"{sentence}; only jobs that are expected to end by {times.format_time(self.backfill_until)} may use it"
+
+
+class Reserved(Reason, frozen=True):
+    name: str
+    start: float
+    end: float
+    open: bool
+    timed: bool
+    """Whether the job is trusted to end within some time."""
+
+    @property
+    def kind(self) -> str:
+        return "Reserved" if self.open else "ReservedSoon"
+
+    def __str__(self) -> str:
+        start, end = times.format_time(self.start), times.format_time(self.end)
+        if self.open:
+            return f"It would fit, but Reservation {self.name} has the room until {end}"
+        why = "it would not end by then" if self.timed else "it has no vez.dev/expected-duration that ends by then"
+        return f"It would fit, but Reservation {self.name} has the room from {start} until {end}, and {why}"
 
 
 class WaitingIsCheaper(Reason, frozen=True):

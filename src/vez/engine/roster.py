@@ -66,6 +66,7 @@ class Roster:
         self.vacate(workload)
         del self.workloads[workload.key]
         self.untold.pop(workload, None)
+        self._books.deadlines.forget(workload)
         workload.local.leave(workload)
         self._catalog.discard_if_gone(workload.local)
 
@@ -81,8 +82,10 @@ class Roster:
         if workload.spec.queue != workload.local.name:
             self._move(workload, self._catalog.local(workload.spec.namespace, workload.spec.queue))
         queue = workload.local.queue
-        if self.obstacle(workload) or queue is None:
+        if (obstacle := self.obstacle(workload)) or queue is None:
             self.set_aside(workload)
+            if queue and isinstance(obstacle, reasons.NotBefore):
+                self._books.postpone(workload, queue)
             self.untold[workload] = None
         elif workload.state is State.ASIDE or (workload.lane and not self._books.in_place(workload, queue)):
             self.set_aside(workload)
@@ -102,7 +105,18 @@ class Roster:
         selector = local.queue.spec.namespace_selector
         if selector is None or not selector.matches(self._catalog.labels_of(local.namespace)):
             return reasons.NamespaceNotSelected(local.namespace, local.queue.name)
+        rules, not_before = local.queue.rules, workload.spec.timing.not_before
+        if not_before and rules and rules.spec.deadlines.enabled and not_before > self._agenda.now:
+            return reasons.NotBefore(not_before)
         return None
+
+    def ring_alarms(self) -> None:
+        """For the workloads whose not-before has come, or whose standing with their deadline changes."""
+        for workload in self._books.deadlines.take_due(self._agenda.now):
+            if workload.state is State.ASIDE and not self.obstacle(workload):
+                self.file(workload)
+            else:
+                self._books.reassess(workload)
 
     def set_aside(self, workload: Workload) -> None:
         """Take a workload out of its line, or end its claim."""
@@ -115,6 +129,8 @@ class Roster:
             self._books.dequeue(workload)
             workload.state = State.ASIDE
             self._agenda.stir(workload.local.queue)
+        if not workload.holds_quota:
+            self._books.shelve(workload)
 
     def vacate(self, workload: Workload) -> None:
         """Take from a workload whatever it has: its place in line, its claim or its quota."""
@@ -136,7 +152,8 @@ class Roster:
 
 
 def _same_need(one: WorkloadSpec, other: WorkloadSpec) -> bool:
-    return all(getattr(one, name) == getattr(other, name) for name in ("pod_sets", "queue", "priority", "active"))
+    same = all(getattr(one, name) == getattr(other, name) for name in ("pod_sets", "queue", "priority", "active"))
+    return same and one.timing.not_before == other.timing.not_before
 
 
 def _must_stop(workload: Workload) -> EvictionReason | None:

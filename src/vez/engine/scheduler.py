@@ -65,7 +65,7 @@ class Scheduler:
         for queue in queues:
             if not queue.strict and (queue.crowded or not in_step):
                 self._sieve.sift(queue)
-        return [(queue, self._planner.pick(queue, head)) for queue in queues if (head := queue.line.head())]
+        return [(queue, self._planner.access.pick(queue, head)) for queue in queues if (head := queue.line.head())]
 
     def _in_step(self, queues: list[ClusterQueue]) -> bool:
         """Whether blocked shapes must each have a cycle of their own, since that decides who of the others is first."""
@@ -100,7 +100,13 @@ class Scheduler:
         """Its best way to start, around the holds that it must honour, and evicting only where that is worth it."""
         rules, now = workload.rules, self._agenda.now
         thrift = self._nominator.thrift = Thrift(rules, now) if rules and rules.spec.preemption.enabled else None
-        with self._planner.view_of(workload):
+        access = self._planner.access
+        if own_nodes := access.own_nodes(workload):
+            with access.view_under(own_nodes | access.against(workload)):
+                nomination = self._nominator.nominate(workload, queue, evict=False)
+            if nomination.booking:
+                return nomination
+        with access.view_of(workload):
             nomination = self._nominate_around_leaving(workload, queue, claimant)
             promised = self._planner.holds[workload].promised if workload in self._planner.holds else math.inf
             if thrift and nomination.victims and not thrift.approves(workload, nomination.victims, promised):
@@ -133,7 +139,7 @@ class Scheduler:
     def _try(self, nomination: Nomination, contended: bool, reserved: bool) -> None:
         """Carry a nomination out, unless an earlier head of this cycle took its room or its victims."""
         workload, queue = nomination.workload, nomination.queue
-        if contended and self._planner.holds and self._still_fits(nomination):
+        if contended and self._planner.access.restricted and self._still_fits(nomination):
             # The heads before it may have used up what the holds leave spare.
             nomination = self._nominate(workload, queue)
             if not nomination.booking:

@@ -20,7 +20,7 @@ class _Readings(dict[Gauge, int]):
         self._holds = holds
 
     def __missing__(self, gauge: Gauge) -> int:
-        self[gauge] = self._planner.reading(gauge, self._holds) if self._holds else gauge.read()
+        self[gauge] = self._planner.access.reading(gauge, self._holds) if self._holds else gauge.read()
         return self[gauge]
 
 
@@ -45,7 +45,7 @@ class Sieve:
         recheck_holds = relist or (
             standing_rose and any(h.plan.queue is not queue for h in self._planner.holds.values())
         )
-        closer_look = crowded or bool(self._planner.holds)
+        closer_look = crowded or self._planner.access.restricted
         hopeful = []
         for shape in queue.line.awake:
             if shape.priority > evicting:
@@ -85,10 +85,10 @@ class Sieve:
 
     def _falls_short(self, queue: ClusterQueue, shape: Shape) -> bool:
         demand, holds = self._nominator.least_demand(queue, shape), 0
-        short = demand.shortfalls(self._under(0))
+        short, restricted = demand.shortfalls(self._under(0)), self._planner.access.restricted
         shape.needs, shape.lacked = demand.certain, short[0] if short and len(short) == 1 else None
-        borrows = (queue.crowded or (short is None and bool(self._planner.holds))) and demand.borrows()
-        if short is None and self._planner.holds and (holds := self._holds_against(queue, shape, borrows)):
+        borrows = (queue.crowded or (short is None and restricted)) and demand.borrows()
+        if short is None and restricted and (holds := self._holds_against(queue, shape, borrows)):
             short = demand.shortfalls(self._under(holds))
         shape.held_off = (self._planner.epoch, holds, short[0]) if holds and short and len(short) == 1 else None
         if short and queue.crowded:
@@ -102,17 +102,18 @@ class Sieve:
 
     def _holds_against(self, queue: ClusterQueue, shape: Shape, borrows: bool) -> int:
         """Many shapes of a queue are alike to a hold."""
-        if any(holder.shape is shape for holder in self._planner.holds):
-            return self._planner.in_the_way_of_all(shape)
+        access = self._planner.access
+        if access.is_special(shape):
+            return access.against_all(queue, shape)
         key = (queue, shape.priority, shape.shortest, borrows)
         if key not in self._in_the_way:
-            self._in_the_way[key] = self._planner.in_the_way_of_all(shape)
+            self._in_the_way[key] = access.against_all(queue, shape)
         return self._in_the_way[key]
 
     def _at_source(self, queue: ClusterQueue, thresholds: list[Threshold], holds: int) -> list[Threshold]:
         """Quota that is short in a cohort is watched there, once for all the queues below it."""
         watched = [each for each in thresholds if each.gauge.owner is not queue]
         if len(watched) < len(thresholds):
-            with self._planner.view_under(holds):
+            with self._planner.access.view_under(holds):
                 watched += (at for each in thresholds if each.gauge.owner is queue for at in queue.bottlenecks(*each))
         return watched

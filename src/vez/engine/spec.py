@@ -188,6 +188,7 @@ class TeamRecord(Struct, frozen=True):
     policy: str
     name: str
     gpu_hours: float
+    urgent_gpu_hours: float = 0.0
 
 
 class Memory(Struct, frozen=True):

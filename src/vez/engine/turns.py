@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from vez.engine.nomination import Nomination
@@ -10,7 +11,8 @@ from vez.engine.quota import QuotaNode
 
 def _seniority(nomination: Nomination) -> tuple[float, ...]:
     workload = nomination.workload
-    return -workload.priority, workload.spec.created, workload.arrival
+    due = workload.latest_start if workload.urgent else math.inf
+    return -workload.priority, due, workload.spec.created, workload.arrival
 
 
 def by_priority(nominations: list[Nomination]) -> Iterator[Nomination]:

@@ -197,6 +197,12 @@ class Line:
             self.awake.pop(shape, None)
             shape.unlist()
 
+    def move(self, workload: Workload, account: Account, place: tuple[float, int]) -> None:
+        if (account, place) != (workload.account, workload.place):
+            self.remove(workload)
+            workload.account, workload.place = account, place
+            self.add(workload)
+
     def reorder(self, lane: Lane) -> None:
         """The lane's first workload or its rank changed."""
         shape = lane.shape

@@ -91,6 +91,8 @@ class Workload:
     account: Account = field(init=False)
     place: tuple[float, int] = (0.0, 0)
     """Orders it among the waiting workloads of its shape and account."""
+    points: float = 0.0
+    """Its own part of its points in the Policy's order."""
 
     booking: Booking = field(init=False, repr=False)
     """Set while it claims, is admitted, leaves or is stuck."""
@@ -134,6 +136,12 @@ class Workload:
     @property
     def holds_quota(self) -> bool:
         return self.state in (State.ADMITTED, State.LEAVING, State.STUCK)
+
+    @property
+    def latest_start(self) -> float:
+        """For its deadline."""
+        deadline = self.spec.timing.deadline
+        return math.inf if deadline is None else deadline - self.estimate.expected
 
     def saved(self, ran: float, restart: float) -> float:
         """How much of a run of that length its checkpoints keep."""

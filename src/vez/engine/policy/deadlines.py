@@ -1,16 +1,125 @@
-"""Which jobs will miss their deadlines."""
+"""Where each job stands with its deadline, and when that next changes.
+
+A waiting job is urgent from when its slack runs low until it can no longer be in time. It is then late, and waits as
+any other job does, so that it makes no others late.
+"""
 
 from __future__ import annotations
 
+import math
+from heapq import heapify, heappop, heappush
+from itertools import count
+
 from vez.engine.spec import Lateness
+from vez.engine.waiting import Account, Rank
 from vez.engine.workload import Workload
+
+
+class Urgency(Account):
+    """Holds the urgent jobs of every team, which go before the others of their priority."""
+
+    def rank(self, workload: Workload) -> Rank:
+        return -workload.priority, -math.inf, *workload.place
 
 
 class Deadlines:
     def __init__(self) -> None:
         self.late: dict[Workload, Lateness] = {}
+        self._told: set[Workload] = set()
         self._changed: dict[Workload, None] = {}
+        self._alarms: list[tuple[float, int, Workload]] = []
+        self._set: dict[Workload, int] = {}
+        """Which of its alarms counts."""
+        self._serial = count()
+
+    def assess(self, workload: Workload, now: float, planned: float = 0.0) -> bool:
+        """Work out whether it is late, and when to look again. Returns whether its slack is running out."""
+        rules, timing = workload.rules, workload.spec.timing
+        if not (rules and rules.spec.deadlines.enabled and (timing.deadline or timing.not_before)):
+            self.clear(workload)
+            return False
+        start = workload.admitted[0] if workload.holds_quota else max(now, timing.not_before or now)
+        if timing.deadline is None or timing.endless:
+            self.clear(workload)
+            self._set_alarm(workload, now, start)
+            return False
+        if workload.holds_quota:
+            overdue = now + workload.estimate.overtime(now - start) if now >= timing.deadline else start
+            self._judge(workload, max(overdue, start + _known_duration(workload)))
+            self._set_alarm(workload, now, timing.deadline)
+            return False
+        self.expect(workload, max(start, planned))
+        urgent_from, hope_ends = workload.latest_start - rules.urgent_within, _hope_ends(workload, timing.deadline)
+        late_from = timing.deadline - _known_duration(workload)
+        self._set_alarm(workload, now, start, urgent_from, _after(late_from), _after(hope_ends))
+        return urgent_from <= now and start <= hope_ends
+
+    def expect(self, workload: Workload, start: float) -> None:
+        """It is not expected to start before then."""
+        self._judge(workload, start + _known_duration(workload))
+
+    def clear(self, workload: Workload) -> None:
+        self._set.pop(workload, None)
+        if self.late.pop(workload, None):
+            self._note(workload)
+
+    def forget(self, workload: Workload) -> None:
+        self._told.discard(workload)
+        self.clear(workload)
+        self._changed.pop(workload, None)
 
     def take_changes(self) -> list[Workload]:
         changed, self._changed = self._changed, {}
+        self._told.symmetric_difference_update(changed)
         return list(changed)
+
+    @property
+    def next_timer(self) -> float:
+        alarms = self._alarms
+        while alarms and self._set.get(alarms[0][2]) != alarms[0][1]:
+            heappop(alarms)
+        return alarms[0][0] if alarms else math.inf
+
+    def take_due(self, now: float) -> list[Workload]:
+        """Those that are to be assessed again."""
+        due = []
+        while self.next_timer <= now:
+            due.append(heappop(self._alarms)[2])
+        return due
+
+    def _judge(self, workload: Workload, finish: float) -> None:
+        deadline = workload.spec.timing.deadline
+        if deadline is not None and finish > deadline:
+            self.late[workload] = Lateness(deadline, finish)
+        else:
+            self.late.pop(workload, None)
+        self._note(workload)
+
+    def _note(self, workload: Workload) -> None:
+        if (workload in self.late) == (workload in self._told):
+            self._changed.pop(workload, None)
+        else:
+            self._changed[workload] = None
+
+    def _set_alarm(self, workload: Workload, now: float, *moments: float) -> None:
+        self._set.pop(workload, None)
+        if ahead := [moment for moment in moments if moment > now]:
+            serial = self._set[workload] = next(self._serial)
+            heappush(self._alarms, (min(ahead), serial, workload))
+        if len(self._alarms) > 2 * len(self._set) + 1024:
+            self._alarms = [alarm for alarm in self._alarms if self._set.get(alarm[2]) == alarm[1]]
+            heapify(self._alarms)
+
+
+def _known_duration(workload: Workload) -> float:
+    """A job is not called late on the strength of a default."""
+    return 0.0 if workload.estimate.source == "unknown" else workload.estimate.expected
+
+
+def _hope_ends(workload: Workload, deadline: float) -> float:
+    """Most jobs end well before what they declare, and their likes show by how much."""
+    return deadline - min(workload.estimate.likely, _known_duration(workload))
+
+
+def _after(moment: float) -> float:
+    return math.nextafter(moment, math.inf) + 1e-3

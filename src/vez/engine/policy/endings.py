@@ -32,6 +32,9 @@ class Endings:
         for seat in workload.booking.seats:
             seat.node.openings.clear()
 
+    def running(self) -> list[Workload]:
+        return list(self._running.values())
+
     def extend_overdue(self, now: float) -> None:
         """Give more time to the jobs that should have ended, so that every end lies ahead."""
         overdue = self.soonest_first[: bisect_left(self.soonest_first, (now, math.inf))]

@@ -1,4 +1,4 @@
-"""Which waiting jobs deserve a hold: those of high priority, and those that have waited long."""
+"""Which waiting jobs deserve a hold: those of high priority, those that have waited long, and the urgent."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from itertools import islice
 
 from vez.engine.nomination import Nominator
 from vez.engine.queues import ClusterQueue
-from vez.engine.waiting import Shape
+from vez.engine.spec import PodSet
 from vez.engine.workload import Workload
 
 MAX_HOLDS = 8
 """In the whole fleet. Each is planned around those before it."""
 
 _Place = tuple[int, int, int, Workload]
+_Urgent = tuple[int, bool, float, int, Workload]
 
 
 class Holders:
@@ -26,6 +27,9 @@ class Holders:
         self._nominator = nominator
         self._waiting: dict[ClusterQueue, dict[int, dict[Workload, None]]] = {}
         self._chosen: dict[ClusterQueue, dict[Workload, _Place]] = {}
+        self._urgent: dict[ClusterQueue, list[_Urgent]] = {}
+        """In order. Some may be waiting for their not-before, in no line."""
+        self._urgency: dict[Workload, _Urgent] = {}
         self._foremost: list[_Place] = []
         """The choices of all queues, in order."""
         self._due: dict[ClusterQueue, float] = {}
@@ -50,17 +54,32 @@ class Holders:
         if queue in self._waiting and (queue.strict or self.is_high(workload)):
             self._revisit(queue, 0.0)
 
+    def set_urgency(self, workload: Workload, queue: ClusterQueue, urgency: tuple[bool, float] | None) -> None:
+        entry = (-workload.priority, *urgency, workload.arrival, workload) if urgency else None
+        if entry == self._urgency.get(workload):
+            return
+        urgent = self._urgent.setdefault(queue, [])
+        if before := self._urgency.pop(workload, None):
+            del urgent[bisect_left(urgent, before)]
+        if entry:
+            self._urgency[workload] = entry
+            insort(urgent, entry)
+        elif not urgent:
+            del self._urgent[queue]
+        self._revisit(queue, 0.0)
+
     def remove(self, workload: Workload, queue: ClusterQueue) -> None:
         self.lapsed.pop(workload, None)
+        self.set_urgency(workload, queue, None)
+        if workload in self._chosen.get(queue, ()):
+            self._set_choice(queue, [each for each in self._chosen[queue] if each is not workload])
+            self._revisit(queue, 0.0)
         levels = self._waiting.get(queue, {})
         if workload in levels.get(workload.priority, ()):
             del levels[workload.priority][workload]
             if not levels[workload.priority]:
                 del levels[workload.priority]
-            if workload in self._chosen.get(queue, ()):
-                self._set_choice(queue, [each for each in self._chosen[queue] if each is not workload])
-                self._revisit(queue, 0.0)
-            elif queue.strict:
+            if queue.strict:
                 self._revisit(queue, 0.0)
 
     def lapse(self, workload: Workload, queue: ClusterQueue, until: float) -> None:
@@ -68,12 +87,14 @@ class Holders:
         self._revisit(queue, 0.0)
 
     def reconsider(self) -> None:
-        for queue in self._waiting:
+        for queue in self._waiting | self._urgent:
             self._revisit(queue, 0.0)
 
     def is_high(self, workload: Workload) -> bool:
         least = workload.rules.spec.holds.min_priority if workload.rules else math.inf
-        return workload.priority > min(self._priorities) if least is None else workload.priority >= least
+        return (
+            workload.priority > min(self._priorities, default=math.inf) if least is None else workload.priority >= least
+        )
 
     def choose(self, now: float) -> list[Workload]:
         """In the order in which they are to be planned for."""
@@ -83,7 +104,7 @@ class Holders:
                 del self._due[queue]
                 if not self._waiting.get(queue):
                     self._waiting.pop(queue, None)
-                self._set_choice(queue, self._choose_in(queue, now) if queue in self._waiting else [])
+                self._set_choice(queue, self._choose_in(queue, now))
             self.due = min(self._due.values(), default=math.inf)
         return [each for *_, each in self._foremost[:MAX_HOLDS]]
 
@@ -99,27 +120,29 @@ class Holders:
         self.due = min(at, self.due)
 
     def _choose_in(self, queue: ClusterQueue, now: float) -> list[Workload]:
-        """By priority: the one that has waited longest, if that is long, and at a high priority the first in line."""
+        """In each priority: the oldest if it has waited long, then the urgent, and in a high one the first in line."""
         rules, chosen = queue.rules, list[Workload]()
         if rules is None:
             return chosen
-        can_ever_fit: dict[Shape, bool] = {}
+        can_ever_fit: dict[tuple[PodSet, ...], bool] = {}
 
         def eligible(workload: Workload) -> bool:
-            shape = workload.shape
-            if shape not in can_ever_fit:
-                can_ever_fit[shape] = self._nominator.least_demand(queue, shape).possible_ever()
+            pod_sets = workload.spec.pod_sets
+            if pod_sets not in can_ever_fit:
+                can_ever_fit[pod_sets] = self._nominator.least_demand_of(queue, workload).possible_ever()
             if workload in self.lapsed:
                 self._revisit(queue, self.lapsed[workload])
                 return False
-            at_head = not queue.strict or (queue.line.head() is shape and shape.first() is workload)
-            return can_ever_fit[shape] and at_head and workload not in chosen
+            at_head = not queue.strict or ((head := queue.line.head()) is not None and head.first() is workload)
+            return can_ever_fit[pod_sets] and at_head and workload not in chosen
 
-        for _, waiting in sorted(self._waiting[queue].items(), reverse=True):
+        overdue = []
+        for _, waiting in sorted(self._waiting.get(queue, {}).items(), reverse=True):
             if oldest := next(filter(eligible, waiting), None):
                 long = oldest.spec.created + rules.hold_after
                 if long <= now:
                     chosen.append(oldest)
+                    overdue.append(oldest)
                 else:
                     self._revisit(queue, long)
                 if self.is_high(oldest):
@@ -127,4 +150,8 @@ class Holders:
                     chosen += list(islice(in_line, rules.spec.holds.max - len(chosen)))
             if len(chosen) == rules.spec.holds.max:
                 break
-        return chosen
+        urgent = filter(eligible, (each for *_, each in self._urgent.get(queue, ())))
+        chosen += list(islice(urgent, rules.spec.deadlines.max_holds))
+        return sorted(
+            chosen, key=lambda each: (-each.priority, each not in overdue, self._urgency.get(each, (math.inf,)))
+        )

@@ -7,8 +7,7 @@ given to a job that would still be running then. Jobs that end before, and jobs 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from vez.engine.nodes import Node, View
@@ -16,6 +15,7 @@ from vez.engine.policy.endings import Endings
 from vez.engine.policy.plans import Plan
 from vez.engine.policy.rules import Rules
 from vez.engine.spec import HoldRecord, Usage, is_gpu
+from vez.engine.waiting import Shape
 from vez.engine.workload import Booking, Workload
 
 
@@ -36,18 +36,24 @@ class Hold:
     """When backfill must have ended. It never moves back, so overruns cannot put the start off for ever."""
 
     def follow(self, plan: Plan, endings: Endings) -> list[Node]:
-        """Move to a new plan, touching only the nodes that change. Returns those that it lets go."""
+        """Move to a new plan, touching only the nodes that change. Returns those on which it may keep less."""
+        shared = {node for each in (self.plan, plan) for other in each.beside for node in other.nodes}
         before, self.plan = self.plan.nodes, plan
         released = [node for node in before if node not in plan.nodes]
         for node in released:
             self.view.set_ceiling(node, self.bit, None)
-        self.recount((node for node, needed in plan.nodes.items() if before.get(node) != needed), endings)
-        return released
+        changed = [node for node, needed in plan.nodes.items() if before.get(node) != needed or node in shared]
+        self.recount(changed, endings)
+        return released + [node for node in changed if node in before]
+
+    def waits_in(self, shape: Shape) -> bool:
+        lane = self.workload.lane
+        return lane is not None and lane.shape is shape
 
     def recount(self, nodes: Iterable[Node], endings: Endings) -> None:
         for node in nodes:
             if node in self.plan.nodes:
-                self.view.set_ceiling(node, self.bit, endings.spare_after(node, self.plan.nodes[node]))
+                self.view.set_ceiling(node, self.bit, endings.spare_after(node, self.plan.needed_on(node)))
 
     def withdraw(self) -> None:
         for node in self.plan.nodes:
@@ -97,20 +103,3 @@ class Hold:
             gpus = sum(amount for (_, resource), amount in self.kept_quota().items() if is_gpu(resource))
         self.idle += gpus * (now - self.counted)
         self.counted = now
-
-
-@contextmanager
-def honouring(view: View, holds: Iterable[Hold]) -> Iterator[None]:
-    """For a moment, what these holds keep is not available."""
-    charged = []
-    for hold in holds:
-        view.honoured |= hold.bit
-        kept = hold.kept_quota()
-        hold.plan.queue.charge(kept)
-        charged.append((hold.plan.queue, kept))
-    try:
-        yield
-    finally:
-        view.honoured = 0
-        for queue, kept in charged:
-            queue.charge(kept, -1)

@@ -1,39 +1,41 @@
-"""Keeps the holds and their plans current, and tells the cycle what each job may use."""
+"""Keeps the holds and their plans current."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
-from itertools import takewhile
+from functools import partial
 
 from vez.engine.agenda import Agenda
-from vez.engine.gauges import Gauge
-from vez.engine.nodes import View
+from vez.engine.catalog import Catalog
+from vez.engine.nodes import Fleet
 from vez.engine.nomination import Nominator
+from vez.engine.policy.access import Access
 from vez.engine.policy.budget import Budget
+from vez.engine.policy.calendar import Calendar
+from vez.engine.policy.deadlines import Deadlines
 from vez.engine.policy.endings import Endings
 from vez.engine.policy.holders import Holders
-from vez.engine.policy.holds import Hold, honouring
-from vez.engine.policy.plans import Plan, Planning
+from vez.engine.policy.holds import Hold
+from vez.engine.policy.plans import Fixture, Plan, Planning
 from vez.engine.queues import ClusterQueue
-from vez.engine.quota import QuotaNode
 from vez.engine.spec import HoldRecord
-from vez.engine.waiting import Shape
 from vez.engine.workload import Workload
 
 
 class Planner:
-    def __init__(self, view: View, agenda: Agenda, nominator: Nominator) -> None:
+    def __init__(self, fleet: Fleet, catalog: Catalog, agenda: Agenda, nominator: Nominator) -> None:
         self.holds: dict[Workload, Hold] = {}
         """In the order in which they were planned, each around those before it."""
         self.epoch = 0
-        """Changes whenever a hold may have stopped being in the way of some shape."""
+        """Changes whenever a hold or a Reservation may have stopped being in the way of some shape."""
         self.holders = Holders(nominator)
         self.endings = Endings()
+        self.deadlines = Deadlines()
+        self.calendar = Calendar(fleet, catalog, agenda, self.endings)
+        self.access = Access(fleet.view, agenda, nominator, self.holds, self.calendar)
         self.recalled: dict[str, HoldRecord] = {}
         """Holds from before a restart, until their jobs are planned for again."""
-        self._view = view
+        self._view = fleet.view
         self._agenda = agenda
         self._nominator = nominator
         self._chosen: list[Workload] = []
@@ -49,9 +51,15 @@ class Planner:
     def queued(self, workload: Workload, queue: ClusterQueue) -> None:
         self.holders.count(workload.priority, 1)
         self.holders.add(workload, queue)
+        self.calendar.queued(workload)
 
     def dequeued(self, workload: Workload, queue: ClusterQueue) -> None:
         self.holders.count(workload.priority, -1)
+        self.calendar.dequeued(workload)
+        self.dismiss(workload, queue)
+
+    def dismiss(self, workload: Workload, queue: ClusterQueue) -> None:
+        """It no longer waits, in line or for its time."""
         self.holders.remove(workload, queue)
         if hold := self.holds.get(workload):
             self._drop(hold)
@@ -60,10 +68,11 @@ class Planner:
         self.holders.count(workload.priority, 1)
         self.endings.add(workload)
         workload.lent_until = math.inf
+        self.calendar.started(workload)
         for hold in self.holds.values():
             if self._agenda.now + workload.estimate.bound > hold.backfill_until:
                 hold.concede(workload.booking, self.endings)
-                if hold.touches(workload.booking) and not self._binding([hold], workload, math.inf):
+                if hold.touches(workload.booking) and not self.access.binding([hold], workload, math.inf):
                     self.replan()
             elif hold.touches(workload.booking):
                 workload.lent_until = min(workload.lent_until, hold.promised)
@@ -71,6 +80,7 @@ class Planner:
     def ended(self, workload: Workload) -> None:
         self.holders.count(workload.priority, -1)
         self.endings.remove(workload)
+        self.calendar.ended(workload)
         self._renewals.earn_a_finish()
         self._first_plans.earn_a_finish()
         booking = workload.booking
@@ -91,96 +101,22 @@ class Planner:
     def reconsider(self) -> None:
         """The fleet or the configuration has changed, so other jobs may deserve a hold."""
         self.holders.reconsider()
+        self.calendar.reconsider()
         self.replan()
-
-    # What a workload may use
-
-    def view_of(self, workload: Workload) -> AbstractContextManager[None]:
-        return honouring(self._view, self.in_the_way(workload))
-
-    def view_under(self, bits: int) -> AbstractContextManager[None]:
-        return honouring(self._view, [hold for hold in self.holds.values() if hold.bit & bits])
-
-    def reading(self, gauge: Gauge, bits: int) -> int:
-        """As those see it who honour the holds with these bits."""
-        if isinstance(gauge.owner, QuotaNode):
-            with self.view_under(bits):
-                return gauge.read()
-        self._view.honoured = bits
-        reading, self._view.honoured = gauge.read(), 0
-        return reading
-
-    def in_the_way(self, workload: Workload) -> list[Hold]:
-        ahead = takewhile(lambda hold: hold.workload is not workload, self.holds.values())
-        return self._binding(ahead, workload, workload.estimate.bound)
-
-    def in_the_way_of_all(self, shape: Shape) -> int:
-        """The bits of the holds that keep out every workload of a shape."""
-        ahead = takewhile(lambda hold: hold.workload.shape is not shape, self.holds.values())
-        return sum(hold.bit for hold in self._binding(ahead, shape.first(), shape.shortest))
-
-    def pick(self, queue: ClusterQueue, shape: Shape) -> Workload:
-        """Whom to try for a shape: its first, unless the holds keep that one out and would let a shorter one in."""
-        first = shape.first()
-        if not self.holds or queue.strict:
-            return first
-        holders = [each for each in self.holds if each.lane and each.shape is shape]
-        demand = self._nominator.least_demand(queue, shape)
-        verdicts = {0: demand.possible()}
-
-        def has_room(workload: Workload) -> bool:
-            holds = self.in_the_way(workload)
-            bits = sum(hold.bit for hold in holds)
-            if bits not in verdicts:
-                with honouring(self._view, holds):
-                    verdicts[bits] = demand.possible()
-            return verdicts[bits]
-
-        if verdicts[0]:
-            if found := next(filter(has_room, (*holders, first)), None):
-                return found
-            window = max(hold.backfill_until for hold in self.holds.values()) - self._agenda.now
-            lanes = (lane.workloads for lane in shape.lanes.values() if window > 0)
-            short = (
-                next((each for each in lane if each.estimate.bound <= window and has_room(each)), None)
-                for lane in lanes
-            )
-            if found := min(filter(None, short), key=Workload.rank, default=None):
-                return found
-            shape.shortest = min(each.estimate.bound for each in shape.workloads()) if window > 0 else shape.shortest
-        return holders[0] if holders else first
-
-    def _binding(self, holds: Iterable[Hold], workload: Workload, seconds: float) -> list[Hold]:
-        """A hold yields to higher priorities. Another queue's guaranteed quota goes before a holder that borrows."""
-        queue, ends, binding = workload.local.queue, self._agenda.now + seconds, []
-        guaranteed = None
-        for hold in holds:
-            outranks = workload.priority > hold.workload.priority
-            if ends <= hold.backfill_until:
-                continue
-            if queue is None or queue is hold.plan.queue or outranks == hold.plan.borrows:
-                yields = outranks
-            else:
-                yields = guaranteed = self._guaranteed(workload, queue) if guaranteed is None else guaranteed
-            if not yields:
-                binding.append(hold)
-        return binding
-
-    def _guaranteed(self, workload: Workload, queue: ClusterQueue) -> bool:
-        """Whether it lies within its queue's own quota."""
-        if workload.lane:
-            return not self._nominator.least_demand(queue, workload.shape).borrows()
-        return not queue.borrows_any(workload.booking.quota)
 
     # Planning
 
     @property
     def next_timer(self) -> float:
         first_plans = self._first_plans.affordable_at if self._unplanned else math.inf
-        return min(self.holders.due, first_plans, max(self._plan_at, self._renewals.affordable_at))
+        renewals = max(self._plan_at, self._renewals.affordable_at)
+        return min(self.holders.due, self.calendar.next_timer, first_plans, renewals)
 
     def refresh(self) -> None:
         now = self._agenda.now
+        if self.calendar.refresh():
+            self.epoch += 1
+            self.replan()
         if now >= self.next_timer:
             before, self._chosen = self._chosen, self.holders.choose(now)
             if self._chosen != before:
@@ -196,26 +132,51 @@ class Planner:
             self._drop(hold)
         self.endings.extend_overdue(now)
         planning = Planning(self.endings, now)
-        for workload in self._chosen:
-            if renew or (workload in self._unplanned and now >= self._first_plans.affordable_at):
-                self._unplanned.discard(workload)
-                if plan := self._draft(planning, workload):
-                    self._hold(workload, plan, now)
-                elif workload in self.holds:
-                    self._drop(self.holds[workload])
-            elif workload in self.holds:
-                self.holds[workload] = self.holds.pop(workload)
-                planning.plans.append(self.holds[workload].plan)
+        late = [workload for workload in self._chosen if not self._plan_for(workload, planning, renew, in_time=True)]
+        for workload in late:
+            self._plan_for(workload, planning, renew, in_time=False)
         (self._renewals if renew else self._first_plans).spend(planning.steps, now)
         if renew:
             self._plan_at = min((hold.review_at(now) for hold in self.holds.values()), default=math.inf)
 
+    def _plan_for(self, workload: Workload, planning: Planning, renew: bool, in_time: bool) -> bool:
+        """Returns False, having done nothing, for an urgent job that should be `in_time` and would not be."""
+        now, hold = self._agenda.now, self.holds.get(workload)
+        fresh = renew or (workload in self._unplanned and now >= self._first_plans.affordable_at)
+        plan = self._draft(planning, workload) if fresh else hold.plan if hold else None
+        if plan and workload.urgent:
+            if in_time:
+                self.deadlines.expect(workload, max(plan.start, now))
+            if in_time and plan.start > workload.latest_start:
+                return False
+        if fresh:
+            self._unplanned.discard(workload)
+        if plan:
+            planning.add(plan, fixed=workload.lane is None)
+        if plan and fresh:
+            self._hold(workload, plan, now)
+        elif hold and plan:
+            self.holds[workload] = self.holds.pop(workload)
+        elif hold:
+            self._drop(hold)
+        return True
+
     def _draft(self, planning: Planning, workload: Workload) -> Plan | None:
-        queue = workload.local.queue
+        queue, estimate = workload.local.queue, workload.estimate
         assert queue
         # One that may evict has a way out if the room does not come; one that only waited long is in no hurry.
-        eager = self.holders.is_high(workload) and queue.spec.preemption.within_cluster_queue == "Never"
-        return planning.plan(self._nominator.least_demand(queue, workload.shape), workload.estimate.expected, eager)
+        eager = workload.lane is not None and (
+            workload.urgent
+            or (self.holders.is_high(workload) and queue.spec.preemption.within_cluster_queue == "Never")
+        )
+        reserved = [
+            Fixture(partial(each.as_plan, queue), each.reach(estimate))
+            for each in self.calendar.coming
+            if not each.owns(workload)
+        ]
+        earliest = 0.0 if workload.lane else workload.spec.timing.not_before or 0.0
+        demand = self._nominator.least_demand_of(queue, workload)
+        return planning.draft(demand, estimate.expected, eager, earliest, reserved)
 
     def _hold(self, workload: Workload, plan: Plan, now: float) -> None:
         hold = self.holds.pop(workload, None) or self._new_hold(workload, plan.queue, now)

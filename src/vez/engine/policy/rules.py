@@ -13,6 +13,8 @@ class Rules:
         self.usage_half_life = parse_duration(spec.order.usage_half_life)
         self.hold_after = parse_duration(spec.holds.after)
         self.max_idle = parse_duration(spec.holds.max_idle)
+        self.urgent_within = parse_duration(spec.deadlines.urgent_within)
+        self.max_lead = parse_duration(spec.deadlines.max_lead)
         self.min_run_time = parse_duration(spec.preemption.min_run_time)
         self.restart_time = parse_duration(spec.preemption.restart_time)
 

@@ -39,7 +39,10 @@ class Thrift:
 
         Jobs end earlier and later than expected, so this is the skier's rule for renting or buying: evict once the wait
         has cost as much as the eviction would. But never when what is left of a promised wait costs less than that.
+        An urgent job does not wait past its latest start.
         """
+        if preemptor.urgent and max(promised, self.now + _FORESIGHT) >= preemptor.latest_start:
+            return True
         cost = sum(each.size * self._lost_seconds(each) for each in victims if not self._overran(each))
         rate = self.rules.spec.preemption.cost_of_waiting * preemptor.size
         waited, ahead = self.now - preemptor.queued, promised - self.now
@@ -51,6 +54,8 @@ class Thrift:
             return True
         # A checkpoint may make it cheap before then.
         self.retry = min(self.retry, self.now + min(wait, max(waited / 4, _LOOK_AGAIN)))
+        if preemptor.urgent:
+            self.retry = min(self.retry, preemptor.latest_start - _FORESIGHT)
         return False
 
     def _lost_seconds(self, victim: Workload) -> float:
