@@ -1,5 +1,6 @@
 """The webhooks, as the real API server calls them."""
 
+import asyncio
 import base64
 import io
 import json
@@ -12,12 +13,13 @@ from typing import Any
 import aiohttp
 import pytest
 
-from tests.controller.support import Json, Team, has
+from tests.controller.support import Json, Team, eventually, has
 from vez import kube
 from vez.api import kinds, names
 from vez.api.names import SUBMITTER_ANNOTATION
 from vez.controller.webhooks import MAX_BODY_BYTES
 from vez.sandbox.control_plane import ControlPlane
+from vez.sandbox.fleet import GPU
 
 RECORDED = Path(__file__).parents[1] / "api" / "validation.jsonl"
 CASES = [json.loads(line) for line in RECORDED.read_text().splitlines()]
@@ -138,6 +140,83 @@ async def test_a_body_that_is_no_review_is_turned_away(client: kube.Client, body
 
     async with aiohttp.ClientSession() as http, http.post(address["url"], data=io.BytesIO(body), ssl=tls) as response:
         assert response.status == status
+
+
+async def warned(cluster: ControlPlane, team: Team, kind: str, body: Json, *expected: str) -> str:
+    """What kubectl prints, once the watches have caught up so far that it is just these warnings."""
+    manifest = {"apiVersion": kinds.BY_NAME[kind].api_version, "kind": kind, "metadata": {"name": "new"}} | body
+    command = ("create", "-n", team.name, "--dry-run=server", "-f", "-")
+
+    async def probe() -> list[str]:
+        result = await asyncio.to_thread(cluster.kubectl, *command, stdin=json.dumps(manifest))
+        print(result.stderr)
+        result.check_returncode()
+        matches = result.stderr.count("Warning:") == len(expected) and all(each in result.stderr for each in expected)
+        return [result.stderr] * matches
+
+    return (await eventually(probe))[0]
+
+
+async def test_a_name_that_does_not_exist_draws_the_nearest_of_its_namespace(cluster: ControlPlane, team: Team) -> None:
+    neighbour = Team(team.client)
+    await neighbour.create("Namespace")
+    await neighbour.create("LocalQueue", "trainings", spec={"clusterQueue": "none"})
+    await team.create("LocalQueue", "trainers", spec={"clusterQueue": "none"})
+    await team.create("WorkloadPriorityClass", "critical", value=1)
+    job = team.job("job", priorityClassName="system-node-criticl")
+    job["metadata"]["labels"] = {names.QUEUE_LABEL: "training", names.PRIORITY_CLASS_LABEL: "critcal"}
+
+    queue = f'LocalQueue "training" does not exist in namespace {team.name}; did you mean trainers?'
+    said = await warned(cluster, team, "Job", job, queue, "mean critical?", "mean system-node-critical?")
+    assert "trainings" not in said
+
+
+async def test_a_job_that_can_never_run_is_told_until_it_can(cluster: ControlPlane, team: Team) -> None:
+    await team.set_up(8)
+    job = team.job("job", pods=2)
+    await warned(cluster, team, "Job", job, f"Needs 16 GPUs of flavor {team.name}, but its queue can never have more")
+
+    quota = {"name": team.name, "resources": [{"name": GPU, "nominalQuota": 16}]}
+    await team.patch("ClusterQueue", spec={"resourceGroups": [{"coveredResources": [GPU], "flavors": [quota]}]})
+    await warned(cluster, team, "Job", job)
+
+    job["metadata"]["annotations"] = {names.REQUIRED_TOPOLOGY_ANNOTATION: "rack"}
+    await warned(cluster, team, "Job", job, "move it to spec.template.metadata.annotations")
+
+
+async def test_a_queue_that_matches_no_namespace_warns_its_author_and_users(cluster: ControlPlane, team: Team) -> None:
+    selector = {"matchLabels": {"member": team.name}}
+    await team.set_up(8, namespaceSelector=selector)
+    queue = {"spec": {"namespaceSelector": selector}}
+    await warned(cluster, team, "ClusterQueue", queue, "spec.namespaceSelector: matches no namespace")
+    await warned(cluster, team, "Job", team.job("job"), f"does not match namespace {team.name}")
+
+    await team.patch("Namespace", metadata={"labels": {"member": team.name}})
+    await warned(cluster, team, "ClusterQueue", queue)
+    await warned(cluster, team, "Job", team.job("job"))
+
+
+async def test_a_deadline_needs_the_queues_own_policy_to_have_them_on(cluster: ControlPlane, team: Team) -> None:
+    await team.set_up(8)
+    job = team.job("job", annotations={names.DEADLINE_ANNOTATION: "2h"})
+    await warned(cluster, team, "Job", job, "until an administrator applies a Policy")
+
+    await team.create("Policy", "for-all", spec={})
+    await warned(cluster, team, "Job", job)
+    past = team.job("job", annotations={names.DEADLINE_ANNOTATION: "2020-01-01T00:00:00Z"})
+    await warned(cluster, team, "Job", past, "which passed")
+
+    await team.create("Policy", spec={"clusterQueues": [team.name], "deadlines": {"enabled": False}})
+    await warned(cluster, team, "Job", job, "has deadlines off")
+    await team.delete("Policy", "for-all")
+
+
+async def test_a_reservation_is_judged(cluster: ControlPlane, team: Team) -> None:
+    spec = {"nodes": ["absent"], "start": "2020-01-01T00:00:00Z", "end": "2020-01-01T01:00:00Z"}
+    await warned(cluster, team, "Reservation", {"spec": spec}, "which has passed", 'Node "absent" does not exist')
+
+    with pytest.raises(kube.Refused, match=r"spec\.end: .* make it later than the start"):
+        await team.create("Reservation", spec=spec | {"end": spec["start"]})
 
 
 async def test_every_job_can_be_managed_in_chosen_namespaces(cluster: ControlPlane, team: Team, tmp_path: Path) -> None:

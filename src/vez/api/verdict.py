@@ -1,9 +1,13 @@
 """What a check found: reasons to refuse an object, and things to warn about. Each starts with its field's path."""
 
 import difflib
+import heapq
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+
+_MOST_LISTED = 5
+_MOST_COMPARED = 200
 
 
 @dataclass(slots=True)
@@ -37,6 +41,20 @@ def nearest(name: str, known: Iterable[str], *, likeness: float = 0.6) -> str | 
     by_lower = {candidate.lower(): candidate for candidate in known}
     matches = difflib.get_close_matches(name[:100].lower(), by_lower, n=1, cutoff=likeness)
     return by_lower[matches[0]] if matches else None
+
+
+def missing(kind: str, name: str, known: Collection[str], namespace: str | None = None) -> str:
+    """That an object does not exist, and which of the known ones may be meant."""
+    letters = set(enumerate(name))
+    # Comparing is slow, so among the names of a large fleet only those that look most alike are tried.
+    alike = heapq.nsmallest(_MOST_COMPARED, known, key=lambda other: len(letters ^ set(enumerate(other))))
+    if guess := nearest(name, alike):
+        fix = f"did you mean {guess}?"
+    elif 0 < len(known) <= _MOST_LISTED:
+        fix = f"create it, or use {alternatives(sorted(known))}"
+    else:
+        fix = "create it, or correct the name"
+    return f"{kind} {show(name)} does not exist{f' in namespace {namespace}' if namespace else ''}; {fix}"
 
 
 def alternatives(names: Iterable[str]) -> str:

@@ -161,7 +161,7 @@ def _webhooks(config: Configuration, username: str) -> tuple[list[Json], list[Js
         hook = _hook(adapter.kind.plural, webhooks.JOBS, [adapter.kind], ["CREATE", "UPDATE"], managed, wanted)
         mutating.append(hook | {"reinvocationPolicy": "IfNeeded"})  # To judge what later webhooks made of the job.
     wanted = f"!({ours}) && ({creates} || !{deleting} && ({edits}))"
-    judged = (*kinds.KUEUE_KINDS, kinds.POLICY)
+    judged = (*kinds.KUEUE_KINDS, kinds.POLICY, kinds.RESERVATION)
     return mutating, [_hook("validation", webhooks.VALIDATION, judged, ["CREATE", "UPDATE"], everywhere, wanted)]
 
 

@@ -19,6 +19,8 @@ M = TypeVar("M", bound=Model)
 Key = tuple[str, str]
 Subscriber = Callable[[Kind[Any], Any, bool], None]
 """Gets the kind, the object, and whether it is gone."""
+Follower = Callable[[Any, bool], None]
+"""Gets the object, and whether it is gone."""
 
 _ALWAYS = (
     *kinds.KUEUE_KINDS,
@@ -36,6 +38,7 @@ _FIELDS = {kinds.POD.name: "status.phase!=Succeeded,status.phase!=Failed"}
 class Mirror:
     def __init__(self, client: kube.Client, job_kinds: Iterable[Kind[Any]]) -> None:
         self.subscriber: Subscriber | None = None
+        self._followers: dict[Kind[Any], list[Follower]] = {}
         self._watchers: dict[Kind[Any], kube.Watcher[Any]] = {
             kind: kube.Watcher(
                 client,
@@ -61,6 +64,13 @@ class Mirror:
         """Returns once it shows all that was stored before this moment of `time.monotonic`."""
         await asyncio.gather(*(watcher.catch_up(moment) for watcher in self._watchers.values()))
 
+    def follow(self, followed: Iterable[Kind[Any]], follower: Follower) -> None:
+        """Hear of the present objects of these kinds and of every change to them, whoever is in charge."""
+        for kind in followed:
+            self._followers.setdefault(kind, []).append(follower)
+            for obj in self.objects(kind).values():
+                follower(obj, False)
+
     def objects(self, kind: Kind[M]) -> dict[Key, M]:
         """By namespace, which is empty for a cluster-scoped kind, and name."""
         return self._watchers[kind].objects
@@ -80,6 +90,8 @@ class Mirror:
     def _tell(self, kind: Kind[Any], gone: bool, obj: Any) -> None:
         if self.subscriber is not None:
             self.subscriber(kind, obj, gone)
+        for follower in self._followers.get(kind, ()):
+            follower(obj, gone)
 
 
 def is_stale(candidate: Any, known: Any) -> bool:

@@ -4,6 +4,7 @@ A job gets its defaults and is judged in one call, since each call costs the API
 """
 
 import base64
+import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,12 +14,15 @@ from aiohttp import web
 
 from vez.api import kinds, names, review
 from vez.api.config import Configuration
-from vez.api.model import Model
-from vez.api.review import Verdict, policies
+from vez.api.model import Model, from_dict
+from vez.api.review import Verdict
 from vez.controller import jobs
+from vez.controller.advice import Advisor
 from vez.controller.jobs.base import Job
 from vez.controller.mirror import Mirror
 from vez.controller.patches import Json
+
+log = logging.getLogger(__name__)
 
 JOBS, DEFAULTS, SUBMITTER, VALIDATION, SLIM = "/jobs", "/defaults", "/submitter", "/validation", "/slim"
 PROBE = "vez-probe-"
@@ -61,6 +65,13 @@ class Webhooks:
         self._mirror = mirror
         self._config = config
         self._adapters = {adapter.kind.name: adapter for adapter in jobs.adapters(config.integrations.frameworks)}
+        advisor = Advisor(mirror, config)
+        self._advice: dict[str, Callable[[Any, Any, Verdict], None]] = {
+            kinds.WORKLOAD.name: advisor.workload,
+            kinds.CLUSTER_QUEUE.name: advisor.cluster_queue,
+            kinds.RESERVATION.name: advisor.reservation,
+            **dict.fromkeys(self._adapters, advisor.job),
+        }
 
     def application(self) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
@@ -93,25 +104,29 @@ class Webhooks:
         return [_set(request.object, ("metadata", "managedFields"), [])], Verdict()
 
     def validation(self, request: Request) -> Answer:
-        verdict = review.review(request.kind.kind, request.object, request.old_object)
-        if request.kind.kind == kinds.WORKLOAD.name:
-            self._expect_policy(request, (request.object.get("spec") or {}).get("queueName", ""), verdict)
-        return [], verdict
+        return [], self._judge(request)
 
     def job(self, request: Request) -> Answer:
-        adapter, job, old = self._adapters[request.kind.kind], request.object, request.old_object
-        patch = self._hold(adapter, job, request.namespace) if old is None else []
+        adapter = self._adapters[request.kind.kind]
+        patch = self._hold(adapter, request.object, request.namespace) if request.old_object is None else []
         patch += _stamp(request)
-        verdict = review.review(request.kind.kind, job, old)
-        self._expect_policy(request, _queue_name(job), verdict)
-        return patch, verdict
+        return patch, self._judge(request)
 
-    def _expect_policy(self, request: Request, queue_name: str, verdict: Verdict) -> None:
-        """A LocalQueue that is not there yet may lead anywhere, so then any Policy will do."""
-        queue = self._mirror.get(kinds.LOCAL_QUEUE, queue_name, request.namespace)
-        present = self._mirror.objects(kinds.POLICY).values()
-        if not any(queue is None or policy.spec.covers(queue.spec.cluster_queue) for policy in present):
-            policies.warn_without_policy(_annotations(request.object), _annotations(request.old_object or {}), verdict)
+    def _judge(self, request: Request) -> Verdict:
+        kind, new, old = request.kind.kind, request.object, request.old_object
+        verdict = review.review(kind, new, old)
+        if kind in self._advice and not verdict.problems:
+            try:
+                self._advice[kind](self._read(kind, new), old and self._read(kind, old), verdict)
+            except ValueError:
+                pass  # An update may keep a flaw that the object had before.
+            except Exception:
+                log.exception("failed to look for warnings about a %s, which is accepted without them", kind)
+        return verdict
+
+    def _read(self, kind: str, obj: Json) -> Any:
+        decoded = from_dict(obj, kinds.BY_NAME[kind].model)
+        return self._adapters[kind](decoded) if kind in self._adapters else decoded
 
     def _hold(self, adapter: type[Job], job: Json, namespace: str) -> list[Json]:
         """Give a new job its queue, and suspend it. The API server has applied the namespace selector."""

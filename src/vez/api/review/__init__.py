@@ -8,7 +8,7 @@ from typing import Any
 
 from vez.api import kinds, schema
 from vez.api.model import from_dict
-from vez.api.review import flavors, jobs, policies, queues, templates, workloads
+from vez.api.review import flavors, jobs, policies, queues, reservations, templates, workloads
 from vez.api.review.defaulting import DEFAULTED_KINDS, as_created, defaults
 from vez.api.verdict import Verdict
 
@@ -24,6 +24,7 @@ _RULES: dict[str, Callable[[Any, Verdict], None]] = {
     "Workload": workloads.check_workload,
     "Job": jobs.check_job,
     "Policy": policies.check_policy,
+    "Reservation": reservations.check_reservation,
 }
 _UPDATE_RULES: dict[str, Callable[[Any, Any, Verdict], None]] = {
     "ClusterQueue": queues.check_cluster_queue_update,
@@ -35,7 +36,7 @@ _UPDATE_RULES: dict[str, Callable[[Any, Any, Verdict], None]] = {
     "Job": jobs.check_job_update,
 }
 
-REVIEWED_KINDS: tuple[kinds.Kind[Any], ...] = (*kinds.KUEUE_KINDS, kinds.POLICY, kinds.JOB)
+REVIEWED_KINDS: tuple[kinds.Kind[Any], ...] = (*kinds.KUEUE_KINDS, kinds.POLICY, kinds.RESERVATION, kinds.JOB)
 
 
 def review(kind_name: str, new: dict[str, Any], old: dict[str, Any] | None = None) -> Verdict:

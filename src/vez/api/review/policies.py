@@ -1,16 +1,16 @@
 """The rules for a Policy, and for the annotations with which a job tells it about time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from vez.api import labels, names, times
 from vez.api.meta import ObjectMeta
-from vez.api.policy import Policy
-from vez.api.review import unsupported
+from vez.api.policy import Policy, PolicySpec
 from vez.api.verdict import Verdict, nearest, show
 
-_TIMING = (names.EXPECTED_DURATION_ANNOTATION, names.CHECKPOINT_INTERVAL_ANNOTATION)
+_DURATIONS = (names.EXPECTED_DURATION_ANNOTATION, names.CHECKPOINT_INTERVAL_ANNOTATION)
+_MOMENTS = (names.DEADLINE_ANNOTATION, names.NOT_BEFORE_ANNOTATION)
+_TIMING = (*_DURATIONS, *_MOMENTS)
 _PREFIX = f"{names.VEZ_GROUP}/"
-_FEATURES = {f"{_PREFIX}deadline": "deadlines", f"{_PREFIX}not-before": "earliest starts"}
 
 
 def check_policy(policy: Policy, verdict: Verdict) -> None:
@@ -21,6 +21,8 @@ def check_policy(policy: Policy, verdict: Verdict) -> None:
     not_negative = {
         "order.usageHalfLife": spec.order.usage_half_life,
         "holds.after": spec.holds.after,
+        "deadlines.urgentWithin": spec.deadlines.urgent_within,
+        "deadlines.maxLead": spec.deadlines.max_lead,
         "preemption.minRunTime": spec.preemption.min_run_time,
         "preemption.restartTime": spec.preemption.restart_time,
     }
@@ -35,11 +37,14 @@ def check_policy(policy: Policy, verdict: Verdict) -> None:
 def check_annotations(metadata: ObjectMeta, verdict: Verdict) -> None:
     """Of a job or a Workload."""
     for key, text in metadata.annotations.items():
-        path = f"metadata.annotations[{key}]"
-        if key in _TIMING:
+        path = _path(key)
+        if key in _DURATIONS:
             _check_positive(text, path, verdict)
-        elif key in _FEATURES:
-            unsupported.warn(path, _FEATURES[key], verdict)
+        elif key in _MOMENTS:
+            try:
+                times.parse_moment(text, 0)
+            except ValueError as error:
+                verdict.refuse(path, str(error))
         elif key.startswith(_PREFIX) and key != names.SUBMITTER_ANNOTATION:
             guess = nearest(key.removeprefix(_PREFIX), (known.removeprefix(_PREFIX) for known in _TIMING))
             fix = f"did you mean {_PREFIX}{guess}?" if guess else "remove it"
@@ -53,12 +58,59 @@ def check_misplaced(entries: Mapping[str, str], path: str, verdict: Verdict) -> 
             verdict.warn(f"{path}[{key}]", "has no effect here; move it to metadata.annotations")
 
 
-def warn_without_policy(annotations: Mapping[str, str], before: Mapping[str, str], verdict: Verdict) -> None:
-    """For a job whose ClusterQueue no Policy selects, which only the cluster can tell."""
-    for key in _TIMING:
-        if key in annotations and annotations[key] != before.get(key):
+def retimed(new: ObjectMeta, old: ObjectMeta | None) -> list[str]:
+    """The annotations about time that a job gains or changes. An update is not warned again about the others."""
+    before = old.annotations if old else {}
+    return [key for key in _TIMING if key in new.annotations and new.annotations[key] != before.get(key)]
+
+
+def warn_without_queue(new: ObjectMeta, old: ObjectMeta | None, verdict: Verdict) -> None:
+    for key in retimed(new, old):
+        verdict.warn(_path(key), f"has no effect on a job that is in no queue; add the label {names.QUEUE_LABEL}")
+
+
+def warn_without_policy(
+    new: ObjectMeta, old: ObjectMeta | None, possible: Sequence[PolicySpec], verdict: Verdict
+) -> None:
+    """`possible` are the Policies that may apply to the job, which only the cluster can tell."""
+    for key in retimed(new, old):
+        if not possible:
             why = "has no effect until an administrator applies a Policy that selects the job's ClusterQueue"
-            verdict.warn(f"metadata.annotations[{key}]", why)
+            verdict.warn(_path(key), why)
+        elif key in _MOMENTS and not any(spec.deadlines.enabled for spec in possible):
+            verdict.warn(_path(key), "has no effect, since the Policy of the job's ClusterQueue has deadlines off")
+
+
+def check_moments(new: ObjectMeta, old: ObjectMeta | None, now: float, waits: bool, verdict: Verdict) -> None:
+    """Times that cannot be what was meant. `waits` says that all of the job's work still lies ahead."""
+    annotations, changed = new.annotations, retimed(new, old)
+    created = times.parse_time(old.creation_timestamp) if old and old.creation_timestamp else now
+    moments = {key: times.parse_moment(annotations[key], created) for key in _MOMENTS if key in annotations}
+    for key, moment in moments.items():
+        if moment < now and key in changed:
+            origin = "" if ":" in annotations[key] else "; a duration counts from the job's creation"
+            verdict.warn(_path(key), f"is {show(annotations[key])}, which passed {_span(now - moment)} ago{origin}")
+
+    deadline = moments.get(names.DEADLINE_ANNOTATION)
+    if deadline is None or deadline < now or not waits:
+        return
+    start = max(now, moments.get(names.NOT_BEFORE_ANNOTATION, now))
+    declared = annotations.get(names.EXPECTED_DURATION_ANNOTATION)
+    if deadline <= start and start > now:
+        why = f"is no later than {names.NOT_BEFORE_ANNOTATION}, so the job will be late; move one of them"
+        verdict.warn(_path(names.DEADLINE_ANNOTATION), why)
+    elif declared and start + times.parse_duration(declared) > deadline:
+        left = f"{_span(deadline - start)}{f' after {names.NOT_BEFORE_ANNOTATION}' if start > now else ''}"
+        why = f"leaves {left}, but the job is expected to take {declared}; it will run, and be late"
+        verdict.warn(_path(names.DEADLINE_ANNOTATION), why)
+
+
+def _path(key: str) -> str:
+    return f"metadata.annotations[{key}]"
+
+
+def _span(seconds: float) -> str:
+    return times.format_duration(round(seconds))
 
 
 def _check_positive(text: str, path: str, verdict: Verdict) -> None:
