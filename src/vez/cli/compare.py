@@ -53,8 +53,9 @@ def compare(
     inputs.check(html)
     trace, rungs, notes = _ladder(inputs, conditions, preempt)
     rungs = _only(rungs, chosen)
+    clusters = inputs.reserve([rung.cluster for rung in rungs], trace)
     with output.progress_bar("Replaying", len(trace.jobs) * len(rungs)) as progress:
-        measured = parallel.measure_all(trace.jobs, [rung.cluster for rung in rungs], conditions, progress)
+        measured = parallel.measure_all(trace.jobs, clusters, conditions, progress)
     results = {rung.name: figures for rung, figures in zip(rungs, measured, strict=True)}
     output.warn(tables.never_ran(results))
     if html:

@@ -8,6 +8,7 @@ import click
 
 from vez import traces
 from vez.api import config as configuration
+from vez.api.reservation import Reservation
 from vez.cli import options, output
 from vez.errors import UserError
 from vez.simulator import manifests
@@ -36,6 +37,8 @@ class Inputs:
     decimal: Literal[".", ","] | None
     critical_gpus: int | None
     save_trace: Path | None
+    deadlines: float | None
+    reservations: tuple[Path, ...]
 
     def check(self, *targets: Path | None) -> None:
         """Refuse flags that contradict each other, and files to write that cannot be written."""
@@ -43,11 +46,14 @@ class Inputs:
             raise UserError("give either a trace, or --synthetic for a generated one")
         if self.seed is not None and not self.generated:
             raise UserError("--seed is for --synthetic; a replay itself has no randomness")
+        if self.deadlines is not None and not self.generated:
+            raise UserError("--deadlines is for --synthetic; give your own trace a column named deadline")
         if self.manifests and self.team_nodes:
             raise UserError("the manifests say what each team has; leave out --team-nodes")
         if self.queues and not self.manifests:
             raise UserError("--queue chooses among the LocalQueues of manifests; add -f, or leave it out")
-        output.check_targets((*targets, self.save_trace), (self.trace, self.team_nodes, self.config, *self.manifests))
+        sources = (self.trace, self.team_nodes, self.config, *self.manifests, *self.reservations)
+        output.check_targets((*targets, self.save_trace), sources)
 
     def configuration(self) -> configuration.Configuration:
         if self.config is None:
@@ -77,6 +83,14 @@ class Inputs:
             raise UserError(f"{self.team_nodes}: adds up to {nodes:,} nodes, and a replay has at most {MAX_NODES:,}")
         return trace, Fleet(nodes, size), owned
 
+    def reserve(self, clusters: list[Cluster], trace: traces.Trace) -> list[Cluster]:
+        """Each cluster with the Reservations of --reservations beside its own."""
+        added, warnings = manifests.load_reservations(self.reservations)
+        clusters = [each.reserved([*each.all(Reservation), *added]) for each in clusters]
+        warnings += [warning for each in clusters for warning in manifests.idle_reservations(each, trace.jobs)]
+        output.warn(dict.fromkeys(warnings))
+        return clusters
+
     def _read(self, nodes: int, gpus_per_node: int) -> traces.Trace:
         if self.trace:
             hints = traces.Hints(
@@ -91,6 +105,8 @@ class Inputs:
             trace = traces.read(self.trace, hints)
         else:
             trace = synthetic.generate(self.seed or 0, nodes, gpus_per_node)
+            if self.deadlines:
+                trace = synthetic.with_deadlines(trace, self.deadlines, self.seed or 0)
         if self.critical_gpus:
             trace = trace.with_critical(self.critical_gpus)
         trace = replace(trace, name=trace.name.encode(errors="replace").decode())
@@ -124,6 +140,12 @@ inputs = options.group(
     click.argument("trace", type=options.FILE, required=False),
     click.option("--synthetic", "generated", is_flag=True, help="Generate a trace, by default for 10,000 GPUs."),
     click.option("--seed", type=click.IntRange(0), metavar="N", help="Which trace to generate.  [default: 0]"),
+    click.option(
+        "--deadlines",
+        type=click.FloatRange(0, 1),
+        metavar="SHARE",
+        help="Give this share of the generated jobs a deadline, such as 0.3.",
+    ),
     click.option("--nodes", type=click.IntRange(1, MAX_NODES), metavar="N", help="Nodes in the fleet."),
     click.option("--gpus-per-node", type=click.IntRange(1, 1024), metavar="N", help="GPUs in each node."),
     click.option("--team-nodes", type=options.FILE, help="A CSV file of each team's name and number of nodes."),
@@ -133,7 +155,13 @@ inputs = options.group(
         "manifests",
         type=click.Path(path_type=Path),
         multiple=True,
-        help="Your own queues, nodes and Policy: a file or a folder of manifests.",
+        help="Your own queues, nodes, Policy and Reservations: a file or a folder of manifests.",
+    ),
+    click.option(
+        "--reservations",
+        type=click.Path(path_type=Path),
+        multiple=True,
+        help="Manifests of Reservations, for a fleet that -f does not describe.",
     ),
     click.option("--config", type=options.FILE, help="A Kueue Configuration file."),
     click.option(

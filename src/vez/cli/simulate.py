@@ -22,7 +22,7 @@ from vez.traces import Trace
     type=click.Choice(["kueue", "vez"]),
     default="vez",
     show_default=True,
-    help="kueue is the engine with no Policy.",
+    help="kueue is the engine with no Policy, which is blind to durations, deadlines and earliest starts.",
 )
 @click.option("--preempt", is_flag=True, help="Let a job evict those of lower priority.")
 @click.option("--strict-fifo", is_flag=True, help="Let no job overtake the first in line.")
@@ -51,6 +51,7 @@ def simulate(
     """
     inputs.check(runs)
     trace, cluster = _setting(inputs, preempt, strict_fifo)
+    [cluster] = inputs.reserve([cluster], trace)
     policies = cluster.all(Policy) or [presets.default_policy(conditions.restart)]
     cluster = cluster.under(policies if policy == "vez" else [])
     with output.progress_bar("Replaying", len(trace.jobs)) as progress:

@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 from vez.api import core, quantity, queues
 from vez.api.config import Configuration
 from vez.api.policy import Policy
+from vez.api.reservation import Reservation
 from vez.engine import ClusterObject, Engine
 from vez.engine.nodes import repelling, untolerated
 
@@ -30,7 +31,14 @@ class Cluster:
 
     def under(self, policies: Iterable[Policy]) -> Self:
         """The same cluster with these Policies and no others."""
-        return replace(self, objects=[*(each for each in self.objects if not isinstance(each, Policy)), *policies])
+        return self._with(Policy, policies)
+
+    def reserved(self, reservations: Iterable[Reservation]) -> Self:
+        """The same cluster with these Reservations and no others."""
+        return self._with(Reservation, reservations)
+
+    def _with(self, kind: type, objects: Iterable[ClusterObject]) -> Self:
+        return replace(self, objects=[*(each for each in self.objects if not isinstance(each, kind)), *objects])
 
     def engine(self, now: float) -> Engine:
         engine = Engine(self.config, now)

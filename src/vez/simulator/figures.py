@@ -18,6 +18,8 @@ from vez.simulator.runs import Schedule
 from vez.traces import Job
 
 HOUR = 3600
+EARLY = 600
+"""An eviction is early if it comes within so many seconds of the start of its run."""
 _SIZES = {1: "1", 7: "2-7", 15: "8-15", 63: "16-63", 255: "64-255", 1023: "256-1023", math.inf: "1024+"}
 
 _Key = TypeVar("_Key", str, float)
@@ -63,6 +65,7 @@ class Figures(Struct, kw_only=True):
     allocation_while_waiting_percent: float | None
     stranded_gpu_hours: float
     evictions: int
+    early_evictions: int
     lost_gpu_hours: float
     """Work done twice, and restarts."""
     lost_percent: float | None
@@ -124,6 +127,7 @@ def measure(jobs: list[Job], schedule: Schedule, cluster: Cluster) -> Figures:
         allocation_while_waiting_percent=_percent(fleet.allocated_while_contended, gpus * fleet.contended_seconds),
         stranded_gpu_hours=fleet.stranded / HOUR,
         evictions=sum(share.evictions for share in shares.values()),
+        early_evictions=sum(run.outcome == "evicted" and run.end - run.start <= EARLY for run in runs),
         lost_gpu_hours=lost / HOUR,
         lost_percent=_percent(lost, math.fsum(each.job.gpus * each.job.duration for each in done)),
         overhead_gpu_hours=math.fsum(r.job.gpus * ((r.start - r.bound) + (r.freed - r.end)) for r in runs) / HOUR,

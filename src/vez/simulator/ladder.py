@@ -63,7 +63,11 @@ def standard(fleet: presets.Fleet, quotas: Mapping[str, int], policy: Policy, pr
             presets.shared(fleet, teams, preempt=preempt, topology=False),
         ),
         Rung("topology", "Plus topology: a job is admitted only when nodes have room for it", placed),
-        Rung("vez", "Plus the Policy: holds, backfill, its own order and cheap preemption", placed.under([policy])),
+        Rung(
+            "vez",
+            "Plus the Policy: holds, backfill, deadlines, its own order and cheap preemption",
+            placed.under([policy]),
+        ),
     ]
 
 
@@ -76,8 +80,9 @@ def with_and_without(cluster: Cluster, policy: Policy) -> list[Rung]:
 
 
 def steps(results: Mapping[str, Figures]) -> list[Step]:
+    shown = [*_STEP_FIGURES, *["missed_deadlines"] * any(each.deadlines for each in results.values())]
     return [
-        Step(title, start, end, {name: _change(results[start], results[end], name) for name in _STEP_FIGURES})
+        Step(title, start, end, {name: _change(results[start], results[end], name) for name in shown})
         for (start, end), title in _STEPS.items()
         if start in results and end in results
     ]

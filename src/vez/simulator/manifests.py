@@ -5,26 +5,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vez.api import core, kinds, manifests, names, policy, queues, review
+from vez.api import core, kinds, manifests, names, policy, queues, review, times
 from vez.api.config import Configuration
 from vez.api.config.settings import NAMESPACE_NAME_LABEL
 from vez.api.meta import Condition, ObjectMeta
 from vez.api.model import from_dict, without_nulls
+from vez.api.reservation import DAY, Reservation
+from vez.api.review.reservations import check_references
 from vez.api.verdict import Verdict, show
 from vez.engine import ClusterObject, Engine
 from vez.engine.spec import is_gpu
 from vez.errors import UserError
 from vez.simulator import presets
 from vez.simulator.cluster import Cluster
+from vez.traces import Job
 
 OTHER_TEAMS = "*"
 
 _KUEUE_KINDS = ("ClusterQueue", "LocalQueue", "Cohort", "ResourceFlavor", "Topology", "AdmissionCheck")
+_VEZ_KINDS = ("Policy", "Reservation")
 _MODELS: dict[str, type[ClusterObject]] = {
-    **{name: kinds.BY_NAME[name].model for name in (*_KUEUE_KINDS, "Node", "Namespace")},
-    "Policy": policy.Policy,
+    name: kinds.BY_NAME[name].model for name in (*_KUEUE_KINDS, *_VEZ_KINDS, "Node", "Namespace")
 }
-_VERSIONS = dict.fromkeys(_KUEUE_KINDS, names.API_VERSION) | {"Policy": policy.API_VERSION}
+_VERSIONS = dict.fromkeys(_KUEUE_KINDS, names.API_VERSION) | dict.fromkeys(_VEZ_KINDS, policy.API_VERSION)
 
 
 def load(paths: Sequence[Path], config: Configuration, fleet: presets.Fleet | None) -> tuple[Cluster, list[str]]:
@@ -48,6 +51,33 @@ def load(paths: Sequence[Path], config: Configuration, fleet: presets.Fleet | No
     if not config.admission_fair_sharing and any(each and each.admission_mode.startswith("Usage") for each in scopes):
         warnings.append("Admission Fair Sharing is off until --config names a Configuration with admissionFairSharing")
     return cluster, warnings
+
+
+def load_reservations(paths: Sequence[Path]) -> tuple[list[Reservation], list[str]]:
+    """Reservations for a cluster that has no manifests of its own, and warnings."""
+    warnings: list[str] = []
+    found = {}
+    for manifest in manifests.read(*paths):
+        source = _decode(manifest, Configuration(), warnings) if manifest.kind == "Reservation" else None
+        if not isinstance(source, Reservation):
+            raise UserError(f"{manifest.where('kind')}: is {show(manifest.kind)}, not a Reservation; give it with -f")
+        found[manifest.name] = source
+    return list(found.values()), warnings
+
+
+def idle_reservations(cluster: Cluster, jobs: Sequence[Job]) -> list[str]:
+    """A warning for each Reservation that names what the cluster lacks, or that lies outside the trace's time."""
+    warnings = []
+    first, last = jobs[0].submit, max(max(job.submit, job.not_before or 0) + job.duration for job in jobs)
+    for reservation in cluster.all(Reservation):
+        verdict = Verdict()
+        check_references(reservation.spec, cluster.all, verdict)
+        window = reservation.spec.window(first)
+        if window is None or window.start > last + 7 * DAY:
+            span = f"{times.format_time(first)} to {times.format_time(last)}"
+            verdict.warn("spec.start", f"is {reservation.spec.start}, but the trace runs from {span}; move it there")
+        warnings += [f"Reservation {show(reservation.metadata.name)}: {warning}" for warning in verdict.warnings]
+    return warnings
 
 
 def with_teams(cluster: Cluster, teams: Iterable[str], chosen: Mapping[str, str]) -> Cluster:
@@ -103,7 +133,7 @@ def _decode(manifest: manifests.Manifest, config: Configuration, warnings: list[
     if kind in _KUEUE_KINDS:
         body = review.as_created(kind, body)
         verdict = review.review(kind, body)
-    elif kind == "Policy":
+    elif kind in _VEZ_KINDS:
         verdict = review.review(kind, body)
     if verdict.problems:
         raise UserError(_located(manifest, verdict.problems[0]))

@@ -16,6 +16,7 @@ _PLOTTED = (
     tables.WORST_TEAM_WAIT,
     tables.STRANDED,
     tables.LOST,
+    tables.MISSED,
 )
 _MOST_TEAMS = 40
 

@@ -1,7 +1,7 @@
 """A trace played against the engine in virtual time.
 
-Time jumps from one instant to the next: an arrival, the end of a run, or a timer of the engine. All events of an
-instant are applied before the engine decides.
+Time jumps from one instant to the next: an arrival, the end of a run, a date that jobs may wait for, or a timer of the
+engine. All events of an instant are applied before the engine decides.
 """
 
 import heapq
@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from vez.api import queues
+from vez.api.reservation import Reservation
 from vez.engine.spec import Admission, Admit
 from vez.simulator.binder import Binder, Placement, names_hosts
 from vez.simulator.cluster import Cluster
@@ -21,6 +22,8 @@ from vez.traces import Job
 
 _PATIENCE = 7 * 86400
 """The engine always has another timer. After this long with no event, timers count only while jobs wait for others."""
+_HORIZON = 366 * 86400
+"""No job waits for a Reservation that ends later than this after the last arrival."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,16 @@ def replay(
     return _Replay(jobs, cluster, conditions).play(progress)
 
 
+def _dates(jobs: Sequence[Job], cluster: Cluster) -> set[float]:
+    """The moments that a job may wait for on an idle fleet, however long that takes.
+
+    Only the first range of a daily Reservation is among them. A job that finds no gap in a week of those never will.
+    """
+    windows = (each.spec.window(jobs[0].submit) for each in cluster.all(Reservation))
+    ends = {window.end for window in windows if window and window.end <= jobs[-1].submit + _HORIZON}
+    return ends | {job.not_before for job in jobs if job.not_before is not None}
+
+
 class _Replay:
     def __init__(self, jobs: Sequence[Job], cluster: Cluster, conditions: Conditions) -> None:
         empty = EmptyCluster(cluster)
@@ -83,6 +96,7 @@ class _Replay:
         self._on_nodes = 0
         self._alarms: list[tuple[float, int, str]] = []
         """When a job on nodes finishes or has terminated."""
+        self._dates = deque(sorted(_dates(jobs, cluster)))
         self._serial = count()
         self._runs: list[Run] = []
 
@@ -103,7 +117,13 @@ class _Replay:
         alarms = self._alarms
         while alarms and not self._is_set(alarms[0]):
             heapq.heappop(alarms)
-        event = min(self._arrivals[0].submit if self._arrivals else math.inf, alarms[0][0] if alarms else math.inf)
+        while self._dates and self._dates[0] <= self._now:
+            self._dates.popleft()
+        event = min(
+            self._arrivals[0].submit if self._arrivals else math.inf,
+            alarms[0][0] if alarms else math.inf,
+            self._dates[0] if self._dates else math.inf,
+        )
         timer = self._engine.next_timer
         contended = 0 < self._on_nodes < len(self._active)
         if timer is not None and timer < event and (contended or timer < self._last_event + _PATIENCE):

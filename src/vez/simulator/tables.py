@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from vez.reports.tables import Table, amount, change, hours, percent
-from vez.simulator.figures import Figures, Waits
+from vez.simulator.figures import EARLY, Figures, Waits
 from vez.simulator.ladder import Step
 from vez.simulator.replay import Conditions
 from vez.traces import Trace
@@ -29,6 +29,7 @@ WORST_TEAM_WAIT = Measure("Worst team's wait", lambda f: f.worst_team_wait_h, ho
 STRANDED = Measure("Stranded GPU-hours", lambda f: f.stranded_gpu_hours, amount)
 LOST = Measure("GPU time lost", lambda f: f.lost_percent, percent)
 LONGEST_WAIT = Measure("Longest wait", lambda f: f.max_wait_h, hours)
+MISSED = Measure("Missed deadlines", lambda f: f.missed_deadlines if f.deadlines else None, amount)
 _ALWAYS = [
     Measure("Jobs finished", lambda f: f.finished, amount),
     CRITICAL_WAIT,
@@ -41,12 +42,13 @@ _ALWAYS = [
     Measure("  while jobs wait", lambda f: f.allocation_while_waiting_percent, percent),
     STRANDED,
     Measure("Evictions", lambda f: f.evictions, amount),
+    Measure(f"  within {EARLY // 60} min of a start", lambda f: f.early_evictions, amount),
     Measure("GPU-hours lost", lambda f: f.lost_gpu_hours, amount),
     LOST,
 ]
 _UNPLACED = Measure("Jobs that never ran", lambda f: len(f.unplaced), amount)
 _OVERHEAD = Measure("GPU-hours starting and stopping", lambda f: f.overhead_gpu_hours, amount)
-_MISSED = Measure("Missed deadlines", lambda f: f.missed_deadlines, amount)
+_DEADLINES = Measure("Jobs with a deadline", lambda f: f.deadlines, amount)
 _BY_FIGURE = {
     "critical_wait_h": CRITICAL_WAIT,
     "stranded_gpu_hours": STRANDED,
@@ -54,6 +56,7 @@ _BY_FIGURE = {
     "mean_wait_h": MEAN_WAIT,
     "max_wait_h": LONGEST_WAIT,
     "lost_percent": LOST,
+    "missed_deadlines": MISSED,
 }
 
 
@@ -62,7 +65,7 @@ def summary(results: Mapping[str, Figures]) -> Table:
     every = results.values()
     measures = [*_ALWAYS, *(each for each in (_OVERHEAD, _UNPLACED) if any(map(each.read, every)))]
     if any(figures.deadlines for figures in every):
-        measures.append(_MISSED)
+        measures += [_DEADLINES, MISSED]
     return Table("Summary", ["", *results], [[each.name, *map(each.of, every)] for each in measures])
 
 

@@ -28,17 +28,19 @@ class Workloads:
             pod_sets=(PodSet(names.DEFAULT_POD_SET, job.pods, requests, constraints=self._constraints),),
             priority=job.priority if self._priorities else 0,
             created=job.submit,
-            timing=Timing(declared=job.time_limit, checkpoint=self._checkpoint, deadline=job.deadline),
+            timing=Timing(
+                declared=job.time_limit, checkpoint=self._checkpoint, deadline=job.deadline, not_before=job.not_before
+            ),
             submitter=job.user,
             labels=dict.fromkeys(self._team_labels, job.team) | dict.fromkeys(self._user_labels, job.user),
         )
 
 
 class EmptyCluster:
-    """A second engine, on which nothing else runs, to find the jobs that could never start."""
+    """A second engine, on which nothing else runs and nothing is reserved, to find the jobs that could never start."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._engine = cluster.under([]).engine(0)
+        self._engine = cluster.under([]).reserved([]).engine(0)
         self._binder = Binder(cluster, "pack")
         self._workloads = Workloads(cluster)
         self._queue_of = {team: id(local) for team, local in cluster.routes.items()}

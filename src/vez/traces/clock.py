@@ -11,7 +11,7 @@ from vez.traces import numbers
 from vez.traces.model import Hints
 from vez.traces.records import Records
 
-MOMENTS = ("submit", "start", "end", "deadline")
+MOMENTS = ("submit", "start", "end", "deadline", "not_before")
 
 _FINE_UNITS = {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _UNIX_TIMES = (1e9, 4e9)

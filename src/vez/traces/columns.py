@@ -29,6 +29,7 @@ NAMES: Names = {
         "priority": "priority prio",
         "time_limit": "timelimit walltimelimit requestedtime expectedduration maxruntime",
         "deadline": "deadline due dueat duedate",
+        "not_before": "notbefore earlieststart startafter",
     }.items()
 }
 _ANY_WILL_DO = ("job", "team", "user")

@@ -51,6 +51,9 @@ def from_records(records: Records, hints: Hints) -> list[Job]:
         "jobs due before they were submitted (a deadline is a moment, not a duration)": sum(
             job.deadline is not None and job.deadline < job.submit for job in jobs.values()
         ),
+        "jobs whose earliest start lies before they were submitted (it is a moment, not a duration)": sum(
+            job.not_before is not None and job.not_before < job.submit for job in jobs.values()
+        ),
     }
     records.notes += [f"{what}: {count:,}" for what, count in adjusted.items() if count]
     return sorted(jobs.values(), key=lambda job: job.submit)
@@ -75,6 +78,9 @@ class _Reader:
             raise Unusable("a priority that is not a whole number of 32 bits", row["priority"])
         duration, time_limit = self._duration(row), self._time_limit(row)
         deadline = self._cell(row, "deadline", self._moment, _A_MOMENT)
+        not_before = self._cell(row, "not_before", self._moment, _A_MOMENT)
+        if not_before is not None and not_before > submit + MAX_DURATION:
+            raise Unusable("an earliest start more than a year after the submit time", row["not_before"])
         pods, gpus_per_pod = self._shape(row)
         return Job(
             name=_printable(row.get("job", str(number))),
@@ -87,6 +93,7 @@ class _Reader:
             priority=int(priority),
             time_limit=time_limit,
             deadline=deadline,
+            not_before=not_before,
         )
 
     def _duration(self, row: Row) -> float:

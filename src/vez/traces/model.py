@@ -24,6 +24,7 @@ class Job(msgspec.Struct, frozen=True, gc=False):
     time_limit: float | None = None
     """What its owner declared."""
     deadline: float | None = None
+    not_before: float | None = None
 
     @property
     def gpus(self) -> int:

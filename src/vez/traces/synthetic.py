@@ -7,8 +7,10 @@ a few teams do most of the work, users repeat themselves, and days are busier th
 import math
 import random
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
+
+import msgspec
 
 from vez.traces.model import CRITICAL, Job, Trace
 from vez.traces.numbers import DAY
@@ -25,6 +27,8 @@ _CRITICAL_SHARE = 0.25
 _HABITS_PER_TEAM = 30
 _SIZES = {1 / 8: 30, 1 / 4: 10, 1 / 2: 10, 1: 24, 2: 9, 4: 7, 8: 5, 16: 3, 32: 1.2, 64: 0.6, 128: 0.2}
 """How common a job of so many nodes is."""
+_SLACK = (1800, DAY)
+"""The least and the most that a deadline leaves to spare. Each doubling in between is as likely as another."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,17 @@ def generate(seed: int = 0, nodes: int = NODES, gpus_per_node: int = GPUS_PER_NO
         for number, (submit, duration, habit) in enumerate(sorted(drawn, key=lambda each: each[0]), 1)
     ]
     return Trace(f"generated with seed {seed}", jobs, synthetic=True)
+
+
+def with_deadlines(trace: Trace, share: float, seed: int = 0) -> Trace:
+    """The same jobs, of which about that share are due at a time that each could meet alone."""
+    chance = random.Random(f"deadlines {seed}")
+    jobs = []
+    for job in trace.jobs:
+        lot, slack = chance.random(), math.exp(chance.uniform(*map(math.log, _SLACK)))
+        deadline = job.submit + max(job.duration, job.time_limit or 0) + round(slack)
+        jobs.append(msgspec.structs.replace(job, deadline=deadline) if lot < share else job)
+    return replace(trace, jobs=jobs)
 
 
 def _critical_size(drawn: list[tuple[int, int, _Habit]]) -> int:

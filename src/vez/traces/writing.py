@@ -9,7 +9,18 @@ from vez.errors import UserError
 from vez.traces.model import Trace
 
 _FORMULA = re.compile(r"\s*[=+\-@](?!\d+$)")
-_FIELDS = ("team", "user", "submit", "duration", "pods", "gpus_per_pod", "priority", "time_limit", "deadline")
+_FIELDS = (
+    "team",
+    "user",
+    "submit",
+    "duration",
+    "pods",
+    "gpus_per_pod",
+    "priority",
+    "time_limit",
+    "deadline",
+    "not_before",
+)
 
 
 def write_trace(path: Path, trace: Trace) -> None:
