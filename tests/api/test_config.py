@@ -49,6 +49,7 @@ waitForPodsReady: {timeout: 10m}
 multiKueue: {}
 integrations: {frameworks: [batch/job, pod]}
 resources: {transformations: [{input: mig, outputs: {gpu: 0.5}}]}
+metrics: {bindAddress: ":8080", enableClusterQueueResources: true}
 featureGates: {PriorityBoost: true}
 """
     assert [warning.partition(":")[0] for warning in config.unsupported(load(tmp_path, HEAD + text))] == [
@@ -56,6 +57,7 @@ featureGates: {PriorityBoost: true}
         "multiKueue",
         "integrations.frameworks (pod)",
         "resources.transformations",
+        "metrics.enableClusterQueueResources",
         "featureGates.PriorityBoost",
     ]
 
@@ -78,6 +80,7 @@ featureGates: {PriorityBoost: true}
         (HEAD + "managedJobsNamespaceSelector: {}\n", "matches the namespace kube-system"),
         (HEAD + "manageJobsWithoutQueueName: 'true'\n", "without quotes"),
         (HEAD + "webhook: {port: 70000}\n", "at most 65535"),
+        (HEAD + "metrics: {bindAddress: localhost}\n", ':3: metrics.bindAddress: "localhost" is no address; write'),
         (HEAD + "leaderElection: {leaseDuration: 5s}\n", "longer than renewDeadline"),
         (HEAD + "resources: {quotaCheckStrategy: IgnoreUndeclared, excludeResourcePrefixes: [a]}\n", "remove one"),
     ],
@@ -88,6 +91,11 @@ def test_a_problem_is_one_line_with_its_place(tmp_path: Path, text: str, message
         load(tmp_path, text)
     assert str(error.value).startswith(str(tmp_path / "config.yaml"))
     assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize(("text", "address"), [(":8080", ("", 8080)), ("[::1]:90", ("::1", 90)), ("0", None)])
+def test_the_address_of_the_metrics(tmp_path: Path, text: str, address: tuple[str, int] | None) -> None:
+    assert load(tmp_path, f"{HEAD}metrics: {{bindAddress: '{text}'}}\n").metrics.address() == address
 
 
 def test_the_documented_example_loads_without_warnings(tmp_path: Path) -> None:

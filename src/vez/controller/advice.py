@@ -89,7 +89,7 @@ class Advisor:
             if isinstance(obstacle, reasons.QueueUnavailable | reasons.NamespaceNotSelected):
                 verdict.warn(queue_path, f"this queue cannot start the job. {obstacle}")
             else:
-                verdict.warn(pods_path, f"cannot run, even with the cluster to itself. {obstacle}")
+                verdict.warn(pods_path, f"the job cannot start on this cluster. {obstacle}")
 
     def _priority_classes(self, job: ObjectMeta, workload: Workload, verdict: Verdict) -> None:
         name = job.labels.get(names.PRIORITY_CLASS_LABEL)

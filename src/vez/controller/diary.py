@@ -8,12 +8,12 @@ import msgspec
 
 from vez import kube
 from vez.api import kinds
-from vez.api.core import AnyObject
-from vez.api.memory import NAME, PolicyMemory
+from vez.api.memory import NAME
 from vez.controller import recollection
 from vez.controller.books import Books
 from vez.controller.chores import Chores
 from vez.controller.mirror import Mirror
+from vez.controller.overwriting import Overwriter
 from vez.engine.spec import Memory
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Diary:
         self._books = books
         self._chores = chores
         self._saved = _BLANK
-        self._version = ""
+        self._overwriter = Overwriter(client, kinds.POLICY_MEMORY)
         self._pause = _PAUSE_SECONDS
         self._writing = asyncio.Lock()
 
@@ -59,27 +59,9 @@ class Diary:
             self._books.engine.advance(time.time())
             memory = self._books.engine.memory()
             if recollection.differs(memory, self._saved, tolerance):
-                await self._store(recollection.write(memory, self._job_name))
+                size = await self._overwriter.write(recollection.write(memory, self._job_name))
+                self._pause = max(_PAUSE_SECONDS, size / _BYTES_A_SECOND)
                 self._saved = memory
-
-    async def _store(self, obj: PolicyMemory) -> None:
-        try:
-            reply = await self._replace(obj)
-        except kube.Conflict:
-            reply = await self._replace(obj)
-        self._version = reply.resource_version
-        self._pause = max(_PAUSE_SECONDS, len(reply.body) / _BYTES_A_SECOND)
-
-    async def _replace(self, obj: PolicyMemory) -> kube.Reply[PolicyMemory]:
-        """Whole, so that nothing of a damaged one or of another format is left."""
-        kind, version, self._version = kinds.POLICY_MEMORY, self._version, ""
-        try:
-            version = version or (await self._client.get(kind, None, NAME, into=AnyObject)).metadata.resource_version
-            obj.metadata.resource_version = version
-            return await self._client.put(kind, None, NAME, obj)
-        except kube.NotFound:
-            obj.metadata.resource_version = ""
-            return await self._client.create(kind, None, obj)
 
     def _job_name(self, key: str) -> str:
         ticket = self._books.by_key[key]

@@ -13,7 +13,7 @@ from vez.api.config import Configuration
 from vez.api.core import Pod
 from vez.api.kinds import Kind
 from vez.api.workload import Workload
-from vez.controller import compose, jobs, transitions
+from vez.controller import compose, jobs, metrics, transitions
 from vez.controller.books import Books, pod_key, stuck_at
 from vez.controller.chores import Chores
 from vez.controller.diary import Diary
@@ -23,6 +23,7 @@ from vez.controller.jobs.base import Job
 from vez.controller.lifecycle import Lifecycle
 from vez.controller.mirror import Key, Mirror
 from vez.controller.queues import Queues
+from vez.controller.reporter import Reporter
 from vez.controller.runner import Runner, Step
 from vez.controller.steps import Steps
 from vez.controller.ticket import Ticket
@@ -62,15 +63,17 @@ class Leader:
         self._engine = Engine(config, time.time())
         self._books = Books(self._engine, self._stir)
         self._runner = Runner(self._plan, lambda ticket, error: steps.report(ticket, error))
-        self._chores = finalizers, reasons, statuses, notices = (
+        self._chores = finalizers, reasons, statuses, notices, reports = (
             Chores(self._runner.busy, rate=1000, busy_rate=1000, patience=20, capacity=_BACKLOG),
             Chores(self._runner.busy, rate=250, busy_rate=10, patience=3),
             Chores(self._runner.busy, rate=100, busy_rate=10, patience=3),
             Chores(self._runner.busy, rate=250, busy_rate=50, patience=3, capacity=_BACKLOG),
+            Chores(self._runner.busy, rate=50, busy_rate=5, patience=1),
         )
         self._events = Events(client, notices)
         self._queues = Queues(client, mirror, self._books, statuses)
         self._diary = Diary(client, mirror, self._books, statuses)
+        self._reporter = Reporter(client, self._books, reports, self._runner.busy)
         self._gangs = Gangs(client, self._books)
         steps = Steps(client, mirror, self._books, self._events, config.integrations.label_keys_to_copy)
         self._lifecycle = Lifecycle(
@@ -90,16 +93,18 @@ class Leader:
         """Rebuild the books, then decide and write until cancelled. The mirror must be synced."""
         await self._recall()
         self._mirror.subscriber = self._see
+        metrics.REGISTRY.register(gauges := metrics.Gauges(self._books))
         try:
             await self._rebuild()
             async with asyncio.TaskGroup() as tasks:
-                for part in (self._runner, self._queues, self._diary, *self._chores):
+                for part in (self._runner, self._queues, self._diary, self._reporter, *self._chores):
                     tasks.create_task(part.run())
                 tasks.create_task(self._decide())
                 tasks.create_task(self._collect_reasons())
                 self.deciding.set()
         finally:
             self._mirror.subscriber = None
+            metrics.REGISTRY.unregister(gauges)
             for timer in self._stuck_timers.values():
                 timer.cancel()
 
@@ -226,6 +231,7 @@ class Leader:
         """Called before each change to the engine."""
         self._engine.advance(time.time())
         self._stirred.set()
+        self._reporter.outdated.set()
         self._queues.outdated.set()
 
     async def _decide(self) -> None:
@@ -253,6 +259,8 @@ class Leader:
                 await asyncio.sleep(0.002)
                 self._engine.advance(time.time())
                 pause_at = time.monotonic() + _SLICE_SECONDS
+        for ticket in filter(None, map(self._books.by_key.get, self._engine.take_lateness_changes())):
+            self._runner.wake(ticket)
         self._queues.outdated.set()
 
     async def _collect_reasons(self) -> None:

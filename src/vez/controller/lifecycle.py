@@ -75,13 +75,13 @@ class Lifecycle:
         if ticket.offer and (step := self._offered(ticket, workload, ticket.offer)):
             return step
         if ticket.booking is None:
-            return self._waiting(ticket, workload)
+            return self._waiting(ticket, workload) or self._deadline(ticket, workload)
         if holds(workload, "Evicted"):
             return self._leaving(ticket, workload, ticket.booking)
         if ticket.eviction is None:
             verdict = self._holding(ticket, workload, ticket.booking)
             if not isinstance(verdict, Eviction):
-                return verdict
+                return verdict or self._deadline(ticket, workload)
             self._books.evict(ticket, verdict)
         return Step(self._steps.evict)
 
@@ -185,6 +185,18 @@ class Lifecycle:
             ticket.unexplained = False
             return None
         return Step(partial(self._steps.explain, kind=kind, reason=reason, message=message), self._reasons)
+
+    def _deadline(self, ticket: Ticket, workload: Workload) -> Step | None:
+        engine = self._books.engine
+        lateness = engine.lateness(ticket.key)
+        if (lateness is not None) == holds(workload, transitions.DEADLINE_AT_RISK):
+            return None
+        # An engine that has only just been told of the job, as after a restart, has yet to find it late.
+        left = _UNDECIDED_SECONDS if lateness is None and engine.busy else ticket.deadline_after - time.time()
+        if left > 0:
+            self._wake_in(ticket, left)
+            return None
+        return Step(partial(self._steps.tell_deadline, lateness=lateness), self._reasons)
 
     def _holding(self, ticket: Ticket, workload: Workload, booking: Booking) -> Step | Eviction | None:
         if not workload.spec.active:

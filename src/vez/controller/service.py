@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from vez import kube
 from vez.api import config as configuration
 from vez.api.config import Configuration, Webhook
-from vez.controller import install, jobs, standby
+from vez.controller import install, jobs, metrics, standby
 from vez.controller.endpoint import Endpoint
 from vez.controller.leader import Leader
 from vez.controller.mirror import Mirror
@@ -43,7 +43,8 @@ async def run(config: Configuration, kubeconfig: Path | None, context: str | Non
         for warning in configuration.unsupported(config) + _unused_locally(config):
             log.warning("%s", warning)
         try:
-            await _Replica(client, config).run()
+            async with metrics.serving(config):
+                await _Replica(client, config).run()
         except* (kube.ApiError, UserError) as failures:
             error: BaseException = failures
             while isinstance(error, BaseExceptionGroup):

@@ -14,7 +14,7 @@ from vez.api import kinds, names, times
 from vez.api.kinds import Kind
 from vez.api.meta import find_condition
 from vez.api.workload import Workload
-from vez.controller import compose, transitions, translate
+from vez.controller import compose, metrics, transitions, translate
 from vez.controller.books import DEACTIVATED, Books
 from vez.controller.events import Events
 from vez.controller.jobs.base import Job
@@ -22,11 +22,13 @@ from vez.controller.mirror import Mirror
 from vez.controller.patches import Json, Patch
 from vez.controller.runner import pause_after
 from vez.controller.ticket import Eviction, Ticket
+from vez.engine.spec import Lateness
 
 log = logging.getLogger(__name__)
 
 # Seconds before a waiting Workload's reason is rewritten for the first, second, third and any later time.
 _EXPLANATION_GAPS = (0.5, 4.0, 16.0, 60.0)
+_DEADLINE_GAP = 3.0
 
 
 class Steps:
@@ -101,6 +103,16 @@ class Steps:
 
     async def mark_inactive(self, ticket: Ticket) -> None:
         await self._record_eviction(ticket, DEACTIVATED)
+
+    async def tell_deadline(self, ticket: Ticket, lateness: Lateness | None) -> None:
+        workload, job = _workload(ticket), ticket.job
+        if not await self._patch_status(ticket, transitions.deadline(workload, lateness, _now())):
+            return
+        ticket.deadline_after = time.time() + _DEADLINE_GAP
+        if lateness:
+            kind, about = (job.kind, job.metadata) if job else (kinds.WORKLOAD, workload.metadata)
+            self._events.warning(kind, about, "DeadlineAtRisk", transitions.lateness_message(lateness))
+            metrics.DEADLINE_WARNINGS.labels(ticket.namespace, workload.spec.queue_name).inc()
 
     # Starting.
 
@@ -192,8 +204,11 @@ class Steps:
     # The end.
 
     async def finish(self, ticket: Ticket, reason: str, message: str) -> None:
-        job = ticket.job
+        job, spec = ticket.job, ticket.spec
         if await self._patch_status(ticket, transitions.finished(_workload(ticket), reason, message, _now())) and job:
+            if spec and spec.timing.deadline is not None and job.outcome:
+                met = job.outcome.succeeded and time.time() <= spec.timing.deadline
+                metrics.DEADLINES.labels(spec.namespace, spec.queue, "met" if met else "missed").inc()
             self._events.routine(job.kind, job.metadata, "FinishedWorkload", f"The Workload {ticket} is finished")
 
     async def find_owner(self, ticket: Ticket, adapter: type[Job]) -> None:

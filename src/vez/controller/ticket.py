@@ -93,6 +93,8 @@ class Ticket:
     explanations: int = 0
     explain_after: float = 0
     warned: bool = False
+    deadline_after: float = 0
+    """When the condition about its deadline may next be written."""
 
     @property
     def key(self) -> str:

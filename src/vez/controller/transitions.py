@@ -3,17 +3,20 @@
 Each function returns the fields of the status to replace; None removes one.
 """
 
+import math
 import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from vez.api import names
+from vez.api import names, times
 from vez.api.meta import Condition, ObjectMeta, find_condition, is_true
 from vez.api.workload import Admission, AdmissionCheckState, EvictionCount, PodSetRequest, Workload
 from vez.controller.patches import Json
 from vez.controller.ticket import Eviction
-from vez.engine.spec import Preemption
+from vez.engine.spec import Lateness, Preemption
+
+DEADLINE_AT_RISK = f"{names.VEZ_GROUP}/DeadlineAtRisk"
 
 _PREEMPTION_CAUSES = {
     "InClusterQueue": "its lower priority in the ClusterQueue",
@@ -30,6 +33,7 @@ _COMEBACKS = {
     "LocalQueueStopped": "LocalQueueRestarted",
 }
 _MAX_MESSAGE_LENGTH = 4096
+_LAST_TIME = 253402300799  # The end of the year 9999.
 
 
 class Conditions:
@@ -156,6 +160,23 @@ def finished(workload: Workload, reason: str, message: str, now: str) -> Json:
     conditions = _edit(workload, now)
     conditions.set("Finished", True, reason, message)
     return {"conditions": conditions.all()}
+
+
+def deadline(workload: Workload, lateness: Lateness | None, now: str) -> Json:
+    conditions = _edit(workload, now)
+    if lateness:
+        conditions.set(DEADLINE_AT_RISK, True, "ExpectedLate", lateness_message(lateness))
+    else:
+        conditions.set(DEADLINE_AT_RISK, False, "NotExpectedLate", "It is no longer expected to miss a deadline")
+    return {"conditions": conditions.all()}
+
+
+def lateness_message(lateness: Lateness) -> str:
+    missed = f"It is not expected to meet its deadline of {times.format_time(lateness.deadline)}"
+    if lateness.earliest_finish > _LAST_TIME:
+        return f"{missed}, and no finish is in sight"
+    by = times.format_duration(math.ceil(min(lateness.earliest_finish - lateness.deadline, 2**33)))
+    return f"{missed}: its earliest finish is {times.format_time(lateness.earliest_finish)}, {by} later"
 
 
 def preemption_message(preemption: Preemption, preemptor: Workload | None) -> str:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from vez.api.report import QuotaUse, ResourceUse
 from vez.engine.catalog import Catalog
-from vez.engine.nodes import Fleet, Vector
+from vez.engine.nodes import Fleet, gpus_in
 from vez.engine.policy.books import Books
 from vez.engine.policy.durations import Estimate, likeness
 from vez.engine.policy.planner import Planner
@@ -18,7 +18,7 @@ from vez.engine.policy.teams import HOUR
 from vez.engine.queues import queues_under
 from vez.engine.quota import QuotaNode
 from vez.engine.roster import Roster
-from vez.engine.spec import Usage, is_gpu
+from vez.engine.spec import Usage
 from vez.engine.status import weighted_share
 from vez.engine.workload import Workload
 
@@ -110,15 +110,17 @@ class Census:
     def nodes(self) -> list[NodeUse]:
         """Those that have GPUs."""
         uses = []
+        # An owner's preference for its Reservation's nodes keeps the other nodes from nobody.
+        keeping = ~sum(each.outside_bit for each in self._planner.calendar.coming)
         for node in self._fleet.nodes.values():
-            if gpus := _gpus(node.allocatable):
+            if gpus := gpus_in(node.allocatable):
                 tenants: dict[str, int] = {}
                 for pod in node.pods.values():
                     if pod.workload and not pod.leaving:
-                        tenants[pod.workload] = tenants.get(pod.workload, 0) + _gpus(dict(pod.amounts))
-                tenants |= {key: _gpus(booked) for key, booked in node.booked.items()}
-                free = _gpus(node.free)
-                held = free - _gpus(node.free_under(-1))
+                        tenants[pod.workload] = tenants.get(pod.workload, 0) + gpus_in(dict(pod.amounts))
+                tenants |= {key: gpus_in(booked) for key, booked in node.booked.items()}
+                free = gpus_in(node.free)
+                held = free - gpus_in(node.free_under(keeping))
                 uses.append(NodeUse(node.name, node.labels, node.usable, gpus, free, held, tenants))
         return uses
 
@@ -170,7 +172,3 @@ def _nominal(node: QuotaNode) -> Usage:
     for child in node.children:
         nominal.update(_nominal(child))
     return dict(nominal)
-
-
-def _gpus(vector: Vector) -> int:
-    return sum(max(0, amount) for resource, amount in vector.items() if is_gpu(resource))

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from vez.api.queues import LocalQueue
 from vez.api.reservation import Reservation
 from vez.engine import Engine
 from vez.engine.snapshot import Snapshot
@@ -18,10 +17,10 @@ from vez.outlook.present import runs
 
 HORIZON = 30 * 86400.0
 """No run looks further ahead."""
-_PATIENCE = 86400.0
-"""The engine always has another timer. Once no job will end and nothing is due, they are heeded for this long."""
+_PATIENCE = 2 * 86400.0
+"""The engine may always have another timer. Once no job will end and nothing is due, they are heeded for this long."""
 _BUILT_A_STEP = 8
-_SAMPLED_A_STEP = 50
+_STEPS_AN_INSTANT = 0.25
 
 
 @dataclass
@@ -39,10 +38,20 @@ def setup_steps(snapshot: Snapshot) -> float:
     return (len(snapshot.objects) + len(snapshot.entries) + len(snapshot.pods)) / _BUILT_A_STEP
 
 
+class _Unsampled(Engine):
+    """It does not ask to be woken for samples of past usage. One at the next event comes to the same average."""
+
+    @property
+    def next_timer(self) -> float | None:
+        next_sample, self._next_sample = self._next_sample, math.inf
+        timer, self._next_sample = super().next_timer, next_sample
+        return timer
+
+
 class Rehearsal:
     def __init__(self, snapshot: Snapshot, durations: Mapping[str, float], effort: Effort, sequels: int = 0) -> None:
         """Each job that ends is followed by a new one like it, which is itself followed, up to so many `sequels`."""
-        self.engine = Engine.of(snapshot)
+        self.engine = _Unsampled.of(snapshot)
         self.now = snapshot.now
         self.starts: dict[str, float] = {}
         """The first of each job that waited."""
@@ -66,7 +75,6 @@ class Rehearsal:
         self._awaited: set[str] = set()
         self._unstarted: set[str] = set()
         self._pods: dict[str | None, list[str]] = {}
-        self._timer_steps = (1 + sum(isinstance(each, LocalQueue) for each in snapshot.objects)) / _SAMPLED_A_STEP
         self._horizon = self.now + HORIZON
         self._last_event = _last_appointment(snapshot)
         self._last_end = -math.inf
@@ -88,7 +96,7 @@ class Rehearsal:
             if at > min(until, self._horizon):
                 self.at_rest = at == math.inf
                 break
-            self._effort.steps -= self._timer_steps
+            self._effort.steps -= _STEPS_AN_INSTANT
             self.now = at
             self.engine.advance(at)
             while self._alarms and self._alarms[0][0] <= at:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from itertools import chain, islice, zip_longest
+from itertools import accumulate, chain, islice, zip_longest
 from typing import NamedTuple
+
+import msgspec
 
 from vez.api import kinds, report, times
 from vez.api.meta import ObjectMeta, OwnerReference
@@ -23,6 +25,8 @@ MAX_WAITING = 300
 MAX_RUNNING = 200
 MAX_TEAMS = 100
 """In one report."""
+_MAX_BYTES = 512 * 1024
+"""For the jobs of one report, which is a third of what etcd takes."""
 _MAX_ADVISED = 10
 _ADVICE_STEPS = 3000
 """For all reports together."""
@@ -219,7 +223,7 @@ class Outlook:
             policy=policy,
             waiting=len(waiting),
             running=len(running),
-            jobs=jobs,
+            jobs=_within_bounds(jobs),
             used=[report.ResourceUse(flavor=f, resource=r, used=used) for (f, r), used in status.usage.items() if used],
             consumed={name: _rounded(amount) for name, amount in sorted((status.consumed or {}).items())},
             quotas=self._lineage(local.spec.cluster_queue),
@@ -259,6 +263,11 @@ class Outlook:
             report.TeamUse(name=name, gpu_hours=_rounded(self._gpu_hours.get((policy, name), 0.0)), gpus=gpus)
             for name, gpus in sorted(held.most_common(MAX_TEAMS))
         ]
+
+
+def _within_bounds(jobs: list[report.JobReport]) -> list[report.JobReport]:
+    sizes = accumulate(len(msgspec.json.encode(job)) for job in jobs)
+    return [job for job, size in zip(jobs, sizes, strict=True) if size <= _MAX_BYTES]
 
 
 def _time(seconds: float) -> str:

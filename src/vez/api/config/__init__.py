@@ -8,6 +8,7 @@ from vez.api.config.settings import (
     FairSharing,
     Integrations,
     LeaderElection,
+    Metrics,
     Resources,
     Webhook,
 )
@@ -19,6 +20,7 @@ __all__ = [
     "FairSharing",
     "Integrations",
     "LeaderElection",
+    "Metrics",
     "Resources",
     "Webhook",
     "load",

@@ -19,7 +19,6 @@ _HEADER = f"start the file with `apiVersion: {settings.API_VERSION}` and `kind: 
 _IGNORED_SECTIONS = {
     "waitForPodsReady": "a job whose pods never get ready keeps its quota",
     "objectRetentionPolicies": "a Workload stays until its job is deleted",
-    "metrics": "no metrics are served",
     "health": "no probes are served at this address",
     "controller": "one loop handles every kind",
     "tls": "the webhooks take TLS 1.2 or later",
@@ -60,6 +59,10 @@ def unsupported(config: Configuration) -> list[str]:
         ignored["resources.transformations"] = "requests are charged as they are written"
     if config.resources.device_class_mappings:
         ignored["resources.deviceClassMappings"] = "devices from resource claims are not counted"
+    given, usual = config.metrics or settings.Metrics(), settings.Metrics()
+    for field in msgspec.structs.fields(given):
+        if field.name != "bind_address" and getattr(given, field.name) != getattr(usual, field.name):
+            ignored[f"metrics.{field.encode_name}"] = "Kueue's metrics are not served"
     for gate in config.feature_gates:
         ignored[f"featureGates.{gate}"] = "it has no feature gates"
     return [f"{name}: vez does not act on this setting; {effect}" for name, effect in ignored.items()]
@@ -132,6 +135,11 @@ def _check(config: Configuration, verdict: Verdict) -> None:
             )
     if config.tls and config.tls.min_version == "VersionTLS13" and config.tls.cipher_suites:
         verdict.refuse("tls.cipherSuites", "cannot be chosen with TLS 1.3; remove them, or lower minVersion")
+    if config.metrics:
+        try:
+            config.metrics.address()
+        except ValueError as error:
+            verdict.refuse("metrics.bindAddress", f"{show(config.metrics.bind_address)} is no address; {error}")
     if config.visibility_server and (address := config.visibility_server.bind_address) is not None:
         try:
             ipaddress.ip_address(address)

@@ -165,6 +165,15 @@ class Metrics(Model, kw_only=True):
     custom_labels: Annotated[list[CustomLabel], keyed_by("name", maxItems=20)] = []
     local_queue_metrics: LocalQueueMetrics = field(default_factory=lambda: LocalQueueMetrics(enable=True))
 
+    def address(self) -> tuple[str, int] | None:
+        """The host, which may be empty, and the port. None if they are off. Raises ValueError if it is malformed."""
+        if self.bind_address == "0":
+            return None
+        host, colon, port = (self.bind_address or Metrics().bind_address).rpartition(":")
+        if not (colon and port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
+            raise ValueError('write it like ":8443" or "127.0.0.1:8443", or "0" for no metrics')
+        return host.strip("[]"), int(port)
+
 
 class Health(Model, kw_only=True):
     health_probe_bind_address: str = ":8081"
