@@ -91,12 +91,16 @@ async def test_a_report_is_written_only_when_it_changes_and_goes_with_its_queue(
     quiet = Team(team.client)
     await quiet.create("Namespace")
     await quiet.set_up(8)
-    before = await report(quiet, lambda found: found["quotas"][0]["resources"])
+    await quiet.submit("too-large", pods=2, annotations={DURATION: "1h"})
+    before = await report(quiet, lambda found: jobs(found).get("too-large", {}).get("suggestions"))
 
     await team.submit("job")
     await report(team, lambda found: found.get("running") == 1)
+    await asyncio.sleep(1)  # Times are whole seconds.
     await team.complete("job")
     await report(team, lambda found: not jobs(found))
+    await team.submit("another")
+    await report(team, jobs)
 
     assert await report(quiet, bool) == before
     await quiet.delete("LocalQueue")

@@ -34,7 +34,7 @@ class Draft(NamedTuple):
     namespace: str
     name: str
     digest: bytes
-    """Of all but the time at which it was computed."""
+    """It stays the same while "now" moves on, as in a suggestion that would start a job at once."""
     has_jobs: bool
     body: bytes
 
@@ -101,9 +101,10 @@ def _receive(source: IO[bytes]) -> Any:
 
 
 def _draft(report: QueueReport) -> Draft:
-    timeless = msgspec.json.encode(msgspec.structs.replace(report, computed=None))
+    body = msgspec.json.encode(report)
+    timeless = body.replace(msgspec.json.encode(report.computed), b"now")
     metadata, digest = report.metadata, hashlib.blake2b(timeless, digest_size=16).digest()
-    return Draft(metadata.namespace, metadata.name, digest, bool(report.jobs), msgspec.json.encode(report))
+    return Draft(metadata.namespace, metadata.name, digest, bool(report.jobs), body)
 
 
 def _end_with(parent: int) -> NoReturn:

@@ -30,7 +30,9 @@ _MAX_BYTES = 512 * 1024
 _MAX_ADVISED = 10
 _ADVICE_STEPS = 3000
 """For all reports together."""
-_LAST_POSITION_EXPLAINED = 1000
+_TRIES_A_JOB = 8
+"""Each builds an engine. Where not even one job's tries are affordable, none is begun."""
+_LAST_POSITION_EXPLAINED = 300
 _NAMES = 3
 _MAX_MESSAGE = 1000
 _LAST_TIME = 253402300799  # The end of the year 9999.
@@ -196,7 +198,7 @@ class Outlook:
             if isinstance(each, LocalQueue)
         ]
         # The queues take turns, so that a long one does not use up the effort.
-        effort = Effort(_ADVICE_STEPS if setup_steps(present.snapshot) < _ADVICE_STEPS / 4 else 0)
+        effort = Effort(_ADVICE_STEPS if setup_steps(present.snapshot) * _TRIES_A_JOB <= _ADVICE_STEPS else 0)
         for job in filter(None, chain.from_iterable(zip_longest(*(each.jobs[:_MAX_ADVISED] for each in made)))):
             if not effort.spent:
                 self._advise(job, effort)

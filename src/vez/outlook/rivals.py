@@ -26,12 +26,12 @@ def ahead(present: Present, key: str) -> dict[str, list[str]]:
 def _why(theirs: Standing, mine: Standing, outranks: bool) -> str:
     if theirs.claiming:
         return "Claim"
+    if theirs.urgent:
+        return "Priority" if outranks else "Deadline"
     if theirs.points is None or mine.points is None:
         return "PastUsage" if theirs.past_usage < mine.past_usage else "Priority" if outranks else "Older"
     if outranks:
         return "Priority"
-    if theirs.urgent:
-        return "Deadline"
     usage, size, age = (own - other for own, other in zip(mine.points, theirs.points, strict=True))
     if age >= max(usage, size):
         return "Older"
