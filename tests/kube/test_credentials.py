@@ -53,7 +53,8 @@ async def test_a_bad_kubeconfig_is_one_line(tmp_path: Path) -> None:
     assert await refusal(file) == f"cannot use the kubeconfig {file}: it does not have the form of a kubeconfig"
     file.write_text("clusters: [\n")
     assert "line 2" in await refusal(file)
-    assert "name elsewhere" in await refusal(kubeconfig(tmp_path, {"server": "https://127.0.0.1"}, {}), "elsewhere")
+    kubeconfig(tmp_path, {"server": "https://127.0.0.1"}, {})
+    assert 'it has no context "elsewhere"; choose here' in await refusal(file, "elsewhere")
 
 
 async def test_an_unreachable_server_is_one_line(tmp_path: Path) -> None:

@@ -7,7 +7,9 @@ import importlib
 import sys
 
 import click
+from click.shell_completion import CompletionItem, ShellComplete
 
+from vez.cli.text import plain
 from vez.errors import UserError
 
 # Task -> command -> summary. The command `name` is the function `name` of the module `vez.cli.name`.
@@ -15,6 +17,17 @@ _COMMANDS = {
     "Try it": {
         "demo": "Watch vez queue real Jobs on a throwaway local cluster.",
         "sandbox": "Run a local Kubernetes control plane with virtual GPU nodes.",
+    },
+    "Every day": {
+        "queue": "List running and waiting jobs, with their positions, expected starts and deadlines.",
+        "why": "Say why a job waits, who is ahead of it, and what would start it sooner.",
+        "submit": "Make a Job from flags, and say when it should start.",
+        "usage": "Show the quota, use, borrowing and past usage of cohorts, queues and teams.",
+        "nodes": "Draw the blocks and racks, with their free, held and stranded GPUs.",
+    },
+    "Look ahead": {
+        "plan": "Schedule jobs with deadlines, and find the fewest GPUs that meet them.",
+        "diff": "Say which jobs a change to the queues would start, evict or strand.",
     },
     "Replay your history": {
         "simulate": "Replay a history of jobs through the engine, in virtual time.",
@@ -24,6 +37,7 @@ _COMMANDS = {
         "controller": "Decide which Jobs of a cluster run, where, and which give way.",
     },
 }
+_LEADING_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 
 
 class _Commands(click.Group):
@@ -35,6 +49,21 @@ class _Commands(click.Group):
             return None
         command: click.Command = getattr(importlib.import_module(f"vez.cli.{cmd_name}"), cmd_name)
         return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """As with kubectl, the flags that say where to look may come before the command."""
+        at = 0
+        while at < len(args) and args[at].partition("=")[0] in _LEADING_FLAGS:
+            at += 1 if "=" in args[at] else 2
+        if 0 < at < len(args):
+            args = [args[at], *args[:at], *args[at + 1 :]]
+        return super().parse_args(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """Click's own would import every command for its summary."""
+        summaries = {name: summary for commands in _COMMANDS.values() for name, summary in commands.items()}
+        found = [CompletionItem(name, help=text) for name, text in summaries.items() if name.startswith(incomplete)]
+        return found + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for task, commands in _COMMANDS.items():
@@ -48,9 +77,23 @@ def _vez() -> None:
     """The job queue of a shared GPU fleet on Kubernetes."""
 
 
-def main() -> None:
+def main(name: str = "vez") -> None:
     try:
-        _vez(prog_name="vez")
+        _vez(prog_name=name)
     except UserError as error:
-        click.echo(f"vez: {error}", err=True)
+        click.echo(f"vez: {plain(str(error))}", err=True)
         sys.exit(2)
+
+
+def plugin() -> None:
+    """`kubectl vez`, which kubectl finds on the PATH as `kubectl-vez`."""
+    main("kubectl vez")
+
+
+def complete_plugin() -> None:
+    """What kubectl runs for Tab after `kubectl vez`: it takes the words so far, and prints candidates and a code."""
+    *words, incomplete = sys.argv[1:] or [""]
+    found = ShellComplete(_vez, {}, "vez", "").get_completions(words, incomplete)
+    candidates = [each.value for each in found if each.type == "plain"]
+    files_may_follow = len(candidates) < len(found)
+    print(*candidates, ":0" if files_may_follow else ":4", sep="\n")

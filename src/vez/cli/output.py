@@ -2,9 +2,11 @@
 
 import contextlib
 import io
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Literal
 
 import click
 import msgspec
@@ -12,24 +14,33 @@ from rich import box, progress, table
 from rich.console import Console
 from rich.text import Text
 
+from vez.cli.text import plain
 from vez.errors import UserError
 from vez.reports.tables import Table
 
 _WIDTH_OF_A_PIPE = 160
+_IN_ASCII = str.maketrans("│├└─■▒·", "||`-#=.")
 
 
 def print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
-def print_report(lines: Iterable[str], tables: Iterable[Table]) -> None:
-    """Some lines, then tables. All of it is text, never markup."""
+def open_console() -> Console:
+    """Standard output. It has colour only on a terminal, and not with NO_COLOR."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may lie outside the terminal's encoding.
-    print(*lines, sep="\n")
-    console = Console()
-    if not console.is_terminal:
+    colours: Literal["auto"] | None = None if os.environ.get("NO_COLOR") else "auto"
+    console = Console(markup=False, emoji=False, highlight=False, color_system=colours)
+    if not console.is_terminal and "COLUMNS" not in os.environ:
         console.width = _WIDTH_OF_A_PIPE
+    return console
+
+
+def print_report(lines: Iterable[str], tables: Iterable[Table]) -> None:
+    """Some lines, then tables. All of it is text, never markup."""
+    console = open_console()
+    print(*lines, sep="\n")
     for each in tables:
         drawn = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for index, heading in enumerate(each.header):
@@ -41,9 +52,33 @@ def print_report(lines: Iterable[str], tables: Iterable[Table]) -> None:
             console.print(Text(each.note))
 
 
+def print_lines(lines: Iterable[Text]) -> None:
+    """They are never cut or wrapped."""
+    console = open_console()
+    for each in lines:
+        if console.options.ascii_only:
+            each.plain = each.plain.translate(_IN_ASCII)
+        if console.color_system:
+            console.print(each, soft_wrap=True)
+        else:
+            print(each.plain)
+    sys.stdout.flush()
+
+
+def fill_screen(lines: list[Text], spare: int) -> None:
+    """Draw a terminal anew with as much as fits, leaving `spare` lines."""
+    console = open_console()
+    room = max(1, console.height - spare - 2)
+    shown = lines if len(lines) <= room + 1 else [*lines[:room], Text(f"And {len(lines) - room:,} more lines.", "dim")]
+    for each in shown:
+        each.truncate(console.width)
+    console.clear()
+    print_lines(shown)
+
+
 def warn(lines: Iterable[str]) -> None:
     for line in lines:
-        click.echo(f"vez: {line}", err=True)
+        click.echo(f"vez: {plain(line)}", err=True)
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ import copy
 import functools
 import math
 from collections.abc import AsyncIterator, Mapping, Sequence
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Generic, TypeVar, overload
 
@@ -135,6 +136,14 @@ class Client:
             if not page.metadata.next_page:
                 return
             query["continue"] = page.metadata.next_page
+
+    async def may_list(self, kind: Kind[Any], namespace: str | None = None) -> bool:
+        """Asks for one object only. A kind that the cluster lacks is not forbidden."""
+        try:
+            await self._read(kind.path(namespace), {"limit": "1"})
+        except (errors.Refused, errors.NotFound) as error:
+            return error.code != HTTPStatus.FORBIDDEN
+        return True
 
     async def create(self, kind: Kind[T], namespace: str | None, body: Body, *, dry_run: bool = False) -> Reply[T]:
         """`apiVersion` and `kind` are added to a dict or Struct that lacks them."""

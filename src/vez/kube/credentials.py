@@ -41,6 +41,7 @@ class Credentials(msgspec.Struct, frozen=True):
     tls: Tls = Tls()
     proxy: str | None = None
     renew_in: float | None = None  # Seconds until they should be loaded again, for those that expire.
+    namespace: str = "default"  # Where a command looks unless it is told otherwise.
 
     def __repr__(self) -> str:
         return f"<Credentials for {self.server}>"

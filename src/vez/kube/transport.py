@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import random
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
@@ -51,6 +52,9 @@ class Transport:
         patience: float,
     ) -> None:
         self.server = credentials.server
+        self.namespace = credentials.namespace
+        self.on_warning: Callable[[str], None] | None = None
+        """Gets each warning that comes with a reply, as kubectl would print it."""
         self._reload = reload
         self._timeout = aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS)
         self._patience = patience
@@ -103,6 +107,9 @@ class Transport:
                 if not harmless and not isinstance(cause, _NEVER_SENT):
                     raise errors.Uncertain(f"{method} {path}: {error}") from cause
             else:
+                if self.on_warning:
+                    for header in response.headers.getall("Warning", ()):
+                        self.on_warning(_warning(header))
                 if response.status < 300:
                     return reply
                 if response.status == 401 and not renewed and await self._replace(used):
@@ -205,6 +212,12 @@ def _same_identity(one: Credentials, other: Credentials) -> bool:
 def _turned_away(error: errors.ApiError, retry_after: float) -> bool:
     """Whether a write failed before it could reach storage. Any other 5xx may come after it was stored."""
     return error.code == 429 or (error.code == 503 and retry_after > 0) or "failed calling webhook" in str(error)
+
+
+def _warning(header: str) -> str:
+    """The text of a header such as `299 - "it is \\"old\\""`."""
+    quoted = re.search(r'"(.*)"', header)
+    return re.sub(r"\\(.)", r"\1", quoted[1]) if quoted else header
 
 
 def _retry_after(response: aiohttp.ClientResponse) -> float:

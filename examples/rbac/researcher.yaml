@@ -1,0 +1,20 @@
+# What a user with rights in one namespace needs for `vez queue`, `why`, `usage`, `nodes` and `submit`.
+# Apply it once, and bind it in each team's namespace:
+#   kubectl create rolebinding vez -n vision --clusterrole vez-researcher --group vision
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vez-researcher
+rules:
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads, localqueues]
+    verbs: [list]
+  - apiGroups: [vez.dev]
+    resources: [queuereports]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, create]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]

@@ -1,0 +1,30 @@
+# What a command needs to build its own engine, and so to answer for any job. It shows every namespace's jobs and pods.
+#   kubectl create clusterrolebinding vez-viewers --clusterrole vez-viewer --group operators
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vez-viewer
+rules:
+  - apiGroups: [kueue.x-k8s.io]
+    resources:
+      - admissionchecks
+      - clusterqueues
+      - cohorts
+      - localqueues
+      - resourceflavors
+      - topologies
+      - workloadpriorityclasses
+      - workloads
+    verbs: [list]
+  - apiGroups: [vez.dev]
+    resources: [policies, policymemories, queuereports, reservations]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [events, namespaces, nodes, pods]
+    verbs: [list]

@@ -1,0 +1,124 @@
+"""What the commands for every day share: kubectl's flags, and one way to ask the cluster and print its answer."""
+
+import asyncio
+import gc
+import re
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, NoReturn, TypeVar
+
+import click
+import msgspec
+from rich.text import Text
+
+from vez import kube
+from vez.api.model import DNS_LABEL
+from vez.cli import completion, options, output
+from vez.errors import UserError
+from vez.inquiry.reading import Reader
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 3.0
+_WATCH_SECONDS = 2.0
+_REST_PER_WORK = 4
+"""A watch of a large cluster asks less often."""
+
+
+@dataclass(frozen=True)
+class Flags:
+    kubeconfig: Path | None = None
+    context: str | None = None
+    namespace: str | None = None
+    all_namespaces: bool = False
+    watch: bool = False
+    as_json: bool = False
+
+    def own(self, reader: Reader) -> str:
+        """The namespace that was named, or else the context's."""
+        return self.namespace or reader.client.transport.namespace
+
+    def scope(self, reader: Reader) -> str | None:
+        """None stands for all."""
+        return None if self.all_namespaces else self.own(reader)
+
+
+def check_namespace(name: str | None) -> str | None:
+    if name is not None and not (len(name) <= 63 and re.fullmatch(DNS_LABEL, name)):
+        raise click.BadParameter(f"{name[:70]!r} is not a namespace; use lower-case letters, digits and '-'")
+    return name
+
+
+_WHERE = (
+    click.option(
+        "-n",
+        "--namespace",
+        callback=lambda _, __, name: check_namespace(name),
+        shell_complete=completion.namespaces,
+        help="Use this namespace instead of the context's.",
+    ),
+    click.option("--context", shell_complete=completion.contexts, help="Use this context of the kubeconfig."),
+    click.option("--kubeconfig", type=options.FILE, help="Use this file instead of $KUBECONFIG."),
+)
+ALL = click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
+WATCH = click.option("-w", "--watch", is_flag=True, help="Keep the answer current until Ctrl-C.")
+
+
+def flags(*more: options.Option) -> options.Option:
+    return options.group("flags", Flags, *more, *_WHERE, options.json_option)
+
+
+@dataclass(frozen=True)
+class Question(Generic[T]):
+    ask: Callable[[Reader], Awaitable[T]]
+    draw: Callable[[T], Iterable[Text]]
+
+
+def answer(given: Flags, ask: Callable[[Reader], Awaitable[T]], draw: Callable[[T], Iterable[Text]]) -> T:
+    """Print the answer and return it. A watch does not return."""
+    gc.set_threshold(50_000, 10, 10)  # A large cluster makes many objects, and little garbage.
+    try:
+        return asyncio.run(_connected(given, Question(ask, draw)))
+    except kube.ApiError as error:
+        raise UserError(f"the API server failed to answer: {error}") from None
+    except KeyboardInterrupt:
+        raise click.exceptions.Exit(0 if given.watch else 130) from None
+
+
+async def _connected(given: Flags, question: Question[T]) -> T:
+    async with kube.connect(given.kubeconfig, given.context, patience=_PATIENCE_SECONDS) as client:
+        if given.watch:
+            await _watch(given, client, question)
+        reader = Reader(client)
+        found = await question.ask(reader)
+    if given.as_json:
+        output.print_json(found)
+    else:
+        output.print_lines(question.draw(found))
+    output.warn(dict.fromkeys(reader.warnings))
+    return found
+
+
+async def _watch(given: Flags, client: kube.Client, question: Question[T]) -> NoReturn:
+    """A terminal is drawn anew. A pipe gets one answer after another, in JSON one to a line."""
+    console, warned = output.open_console(), set[str]()
+    redraws = console.is_terminal and not console.is_dumb_terminal and not given.as_json
+    while True:
+        reader, began = Reader(client), time.monotonic()
+        try:
+            found = await question.ask(reader)
+        except kube.Unavailable as error:
+            output.warn([f"the API server does not answer: {error}; will try again"])
+        else:
+            if given.as_json:
+                click.echo(msgspec.json.encode(found))
+            elif redraws:
+                output.fill_screen(list(question.draw(found)), spare=2 * len(reader.warnings))
+                warned.clear()
+            else:
+                output.print_lines([*question.draw(found), Text()])
+            output.warn(each for each in dict.fromkeys(reader.warnings) if each not in warned)
+            warned.update(reader.warnings)
+        await asyncio.sleep(max(_WATCH_SECONDS, _REST_PER_WORK * (time.monotonic() - began)))

@@ -1,0 +1,54 @@
+"""Names for the shell's Tab key. Whatever goes wrong, it offers nothing and says nothing."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+import yaml
+
+from vez import kube
+from vez.api import core, kinds
+from vez.api.kinds import Kind
+from vez.errors import UserError
+
+_SECONDS = 10.0
+
+Completer = Callable[[click.Context, click.Parameter, str], list[str]]
+
+
+def _names_of(kind: Kind[Any]) -> Completer:
+    async def fetch(given: dict[str, Any]) -> list[core.AnyObject]:
+        async with asyncio.timeout(_SECONDS), kube.connect(given.get("kubeconfig"), given.get("context")) as client:
+            return await client.list(kind, given.get("namespace") or client.transport.namespace, into=core.AnyObject)
+
+    def complete(ctx: click.Context, _: click.Parameter, incomplete: str) -> list[str]:
+        try:
+            return _starting(incomplete, (each.metadata.name for each in asyncio.run(fetch(ctx.params))))
+        except (UserError, kube.ApiError, TimeoutError):
+            return []
+
+    return complete
+
+
+jobs = _names_of(kinds.JOB)
+queues = _names_of(kinds.LOCAL_QUEUE)
+namespaces = _names_of(kinds.NAMESPACE)
+priorities = _names_of(kinds.WORKLOAD_PRIORITY_CLASS)
+
+
+def contexts(ctx: click.Context, _: click.Parameter, incomplete: str) -> list[str]:
+    paths = str(ctx.params.get("kubeconfig") or os.environ.get("KUBECONFIG") or "~/.kube/config")
+    found: list[str] = []
+    for path in paths.split(os.pathsep):
+        try:
+            found += [str(each["name"]) for each in yaml.safe_load(Path(path).expanduser().read_bytes())["contexts"]]
+        except (OSError, yaml.YAMLError, KeyError, TypeError):
+            continue
+    return _starting(incomplete, found)
+
+
+def _starting(incomplete: str, names: Iterable[str]) -> list[str]:
+    return sorted({name for name in names if name.startswith(incomplete) and name.isprintable()})

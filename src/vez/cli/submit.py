@@ -1,0 +1,115 @@
+"""`vez submit`."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import click
+import yaml
+from rich.text import Text
+
+from vez.api import quantity, times
+from vez.cli import asking, completion, options, why
+from vez.cli.layout import count, line, prose
+from vez.inquiry import submission
+from vez.inquiry.order import Order
+from vez.inquiry.submission import Submission
+
+_COMMAND = "vez.command"
+
+
+class _WithCommand(click.Command):
+    """Click drops `--`, and could then not tell the Job's name from the first word of its command."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        ctx.meta[_COMMAND] = tuple(args[at + 1 :])
+        return super().parse_args(ctx, args[:at])
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+def _deadline(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
+    """A bare 18:00 is refused, since it could be a time of day or a duration."""
+    if text is None:
+        return None
+    try:
+        if text[-1:].isalpha() and ":" not in text:
+            text = times.format_duration(options.DURATION.convert(text, param, ctx))
+        times.parse_moment(text, 0)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    return text
+
+
+def _duration(_: click.Context, __: click.Parameter, seconds: float | None) -> float | None:
+    if seconds is not None and seconds < 1:
+        raise click.BadParameter("write a second or more, like 90s, 5m or 1h30m")
+    return seconds
+
+
+def _quantity(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    try:
+        if text is not None and quantity.to_nanos(text) < 0:
+            raise ValueError("it cannot be negative")
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    return text
+
+
+@click.command(cls=_WithCommand)
+@options.group(
+    "order",
+    Order,
+    click.argument("name", required=False),
+    click.option("--image", required=True, help="The container image."),
+    click.option("--queue", shell_complete=completion.queues, help="The LocalQueue, if the namespace has several."),
+    click.option("--gpus", type=click.IntRange(0, 1024), default=1, show_default=True, help="GPUs for each pod."),
+    click.option(
+        "--pods", type=click.IntRange(1, 100_000), default=1, show_default=True, help="Pods that start together."
+    ),
+    click.option("--cpu", callback=_quantity, help="Cores for each pod, like 8 or 500m."),
+    click.option("--memory", callback=_quantity, help="Memory for each pod, like 64Gi."),
+    click.option("--duration", type=options.DURATION, callback=_duration, help="How long it should take, like 90m."),
+    click.option("--deadline", callback=_deadline, help="When it should have ended: 36h, or 2030-01-31T18:00:00Z."),
+    click.option(
+        "--topology", metavar="LEVEL", help="Keep all pods within one of these, like rack or its whole label."
+    ),
+    click.option("--priority", metavar="CLASS", shell_complete=completion.priorities, help="A WorkloadPriorityClass."),
+    click.option(
+        "-l", "--label", "labels", metavar="KEY=VALUE", multiple=True, callback=options.pairs, help="Label the Job."
+    ),
+)
+@click.option("--dry-run", is_flag=True, help="Make nothing. Print the Job's manifest, under its expected start.")
+@asking.flags()
+def submit(order: Order, dry_run: bool, flags: asking.Flags) -> None:
+    """Make a Job from flags, and say when it should start.
+
+    \b
+      vez submit tune --image trainer:v2 --gpus 8 --duration 2h -- python tune.py
+      vez submit --image trainer:v2 --gpus 8 --pods 4 --topology rack --deadline 36h --dry-run
+    """
+    order = dataclasses.replace(order, command=click.get_current_context().meta[_COMMAND])
+    asking.answer(flags, lambda reader: submission.submit(reader, flags.own(reader), order, dry_run), _draw)
+
+
+def _draw(made: Submission) -> Iterator[Text]:
+    """What a dry run prints can go straight to `kubectl create -f -`."""
+    if made.created:
+        yield from _outcome(made, f"Submitted {made.name} in namespace {made.namespace}")
+        return
+    for each in _outcome(made, "Not submitted"):
+        yield Text.assemble("# " if each else "#", each)
+    yield from map(line, yaml.safe_dump(made.manifest, sort_keys=False).splitlines())
+
+
+def _outcome(made: Submission, opening: str) -> Iterator[Text]:
+    if made.forecast is None:
+        yield line(f"{opening}.", "bold")
+        return
+    job = made.forecast.job
+    place = f", at position {job.position:,}" if job.position else ""
+    yield from prose(f"{opening}: {count(job.gpus, 'GPU')} in queue {job.queue}{place}.", "bold")
+    if job.state == "Running":
+        yield line("It has started.")
+    yield from why.account(made.forecast)

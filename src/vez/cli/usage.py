@@ -1,0 +1,82 @@
+"""`vez usage`."""
+
+from collections.abc import Iterator
+
+import click
+from rich.text import Text
+
+from vez.api import quantity
+from vez.cli import asking
+from vez.cli.layout import Cell, columns, line, prose, tree
+from vez.engine.spec import is_gpu
+from vez.inquiry import usage as inquiry
+from vez.inquiry.usage import Account, Amount, Usage
+
+_NUMBERS = ("QUOTA", "USED", "BORROWED", "SHARE", "RUNNING", "WAITING", "PAST USAGE")
+_HEADER = ("NAME", "KIND", "FLAVOR", "RESOURCE", *_NUMBERS)
+
+
+@click.command()
+@click.option("--all-resources", is_flag=True, help="Show cpu, memory and the rest as well as GPUs.")
+@asking.flags(asking.ALL, asking.WATCH)
+def usage(all_resources: bool, flags: asking.Flags) -> None:
+    """Show the quota, use, borrowing and past usage of cohorts, queues and teams.
+
+    It shows all that you may see. With -n, that is the queues of one namespace and everything above them.
+    """
+    named = None if flags.all_namespaces else flags.namespace
+    asking.answer(
+        flags,
+        lambda reader: inquiry.usage(reader, named, flags.scope(reader)),
+        lambda found: _draw(found, all_resources),
+    )
+
+
+def _draw(found: Usage, all_resources: bool) -> Iterator[Text]:
+    if not found.accounts:
+        where = f"Namespace {found.namespace}" if found.namespace else "The cluster"
+        yield line(f"{where} has no queue{'' if found.source == 'Engine' else ' that the controller has reported on'}.")
+        return
+    accounts = list(tree(found.accounts, lambda account: account.children))
+    amounts = [each for *_, account in accounts for each in account.resources]
+    gpus_only = not all_resources and any(is_gpu(each.resource) for each in amounts)
+    shown = {(each.flavor, each.resource) for each in amounts if is_gpu(each.resource) or not gpus_only}
+    several_flavors, several_resources = (len(set(part)) > 1 for part in zip(*shown or [("", "")], strict=True))
+
+    def cells(amount: Amount) -> list[Cell]:
+        figures = (amount.quota, amount.used, amount.borrowed or None)
+        quota, used, borrowed = (None if each is None else _figure(amount.resource, each) for each in figures)
+        flavor = amount.flavor if several_flavors else None
+        resource = amount.resource if several_resources or not gpus_only else None
+        return [flavor, resource, quota, used, line(borrowed or "", "yellow")]
+
+    rows: list[list[Cell]] = []
+    for branch, stem, account in accounts:
+        own = [cells(each) for each in account.resources if (each.flavor, each.resource) in shown]
+        first, *rest = own or [[None, None, None, account.gpus, None]]
+        name = line(branch, "dim") if branch else line()
+        share = None if account.share is None else f"{account.share / 10:.3g}%"
+        kind = line(account.kind, "dim")
+        rows.append([Text.assemble(name, line(account.name)), kind, *first, share, *_activity(account)])
+        rows += [[line(stem, "dim"), None, *each, None, None, None, None] for each in rest]
+    yield from columns(_HEADER, rows, _NUMBERS)
+    yield line()
+    units = "Amounts are GPUs. " if gpus_only else ""
+    yield from prose(f"{units}Past usage fades with time, and whoever has less of it goes first.", "dim")
+
+
+def _activity(account: Account) -> list[Cell]:
+    past = None
+    if account.past_gpu_hours is not None:
+        past = f"{_rounded(account.past_gpu_hours)} GPU-hours"
+    elif account.past_gpus is not None:
+        past = f"{_rounded(account.past_gpus)} GPUs on average"
+    return [account.running, account.waiting, past]
+
+
+def _figure(resource: str, units: int) -> str:
+    return f"{units:,}" if is_gpu(resource) else quantity.from_units(resource, units)
+
+
+def _rounded(amount: float) -> str:
+    return f"{amount:,.0f}" if amount >= 10 else f"{amount:.2f}"

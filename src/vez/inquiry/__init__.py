@@ -1,0 +1,10 @@
+"""The answers of the commands for every day, as plain values that are also their JSON.
+
+    reading    lists from the API server, and the rights that they need
+    records    jobs, Workloads and QueueReports, of one namespace or of all
+    cluster    the engine's snapshot, for a reader who may see everything
+    survey     each job's state, from that engine or else from the reports
+    answers    listing (queue), explanation (why), usage, floor (nodes), submission, change (diff)
+
+Import the module that you need: the package itself loads nothing.
+"""

@@ -1,0 +1,64 @@
+"""A Job from a few wishes. No I/O."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from vez.api import kinds, names, times
+
+GPU = "nvidia.com/gpu"
+
+
+@dataclass(frozen=True)
+class Order:
+    image: str
+    name: str | None = None
+    """Without one, the API server makes one up from the image's."""
+    command: tuple[str, ...] = ()
+    queue: str | None = None
+    gpus: int = 1
+    """For each pod."""
+    pods: int = 1
+    cpu: str | None = None
+    memory: str | None = None
+    priority: str | None = None
+    deadline: str | None = None
+    duration: float | None = None
+    topology: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+
+    def manifest(self, namespace: str) -> dict[str, Any]:
+        """It is suspended, so that it cannot slip past the queue where no webhook sees it."""
+        duration = times.format_duration(self.duration) if self.duration else None
+        metadata = _given(
+            {
+                "name": self.name,
+                "generateName": None if self.name else f"{self._stem()}-",
+                "namespace": namespace,
+                "labels": self.labels
+                | _given({names.QUEUE_LABEL: self.queue, names.PRIORITY_CLASS_LABEL: self.priority}),
+                "annotations": _given(
+                    {names.EXPECTED_DURATION_ANNOTATION: duration, names.DEADLINE_ANNOTATION: self.deadline}
+                ),
+            }
+        )
+        gang = {"parallelism": self.pods, "completions": self.pods, "completionMode": "Indexed"}
+        spec = {"suspend": True, **(gang if self.pods > 1 else {}), "template": self._template()}
+        return {"apiVersion": kinds.JOB.api_version, "kind": kinds.JOB.name, "metadata": metadata, "spec": spec}
+
+    def _template(self) -> dict[str, Any]:
+        requests, limits = _given({"cpu": self.cpu, "memory": self.memory}), _given({GPU: self.gpus})
+        resources = _given({"requests": requests, "limits": limits})
+        container = _given({"name": "main", "image": self.image, "command": list(self.command), "resources": resources})
+        annotations = _given({names.REQUIRED_TOPOLOGY_ANNOTATION: self.topology})
+        pod = {"restartPolicy": "Never", "containers": [container]}
+        return _given({"metadata": _given({"annotations": annotations}), "spec": pod})
+
+    def _stem(self) -> str:
+        """`trainer` for registry.example/team/trainer:v2."""
+        repository = re.split("[:@]", self.image.rpartition("/")[2])[0]
+        return re.sub("[^a-z0-9]+", "-", repository.lower())[:40].strip("-") or "job"
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value}

@@ -1,0 +1,73 @@
+"""What the API server holds about jobs, in one namespace or in all."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from vez.api import kinds, times
+from vez.api.report import QueueReport
+from vez.api.workload import Workload
+from vez.controller.jobs.base import Job
+from vez.controller.jobs.batch import BatchJob
+from vez.inquiry.reading import Reader
+from vez.outlook import JobRef
+
+STALE_SECONDS = 660.0
+"""The controller writes a report that has jobs at least every five minutes. This allows for missing one."""
+
+
+class Record(NamedTuple):
+    """A job and its Workload, either of which may be missing."""
+
+    job: Job | None
+    workload: Workload | None
+
+    @property
+    def namespace(self) -> str:
+        source = self.job or self.workload
+        assert source is not None
+        return source.metadata.namespace
+
+    @property
+    def ref(self) -> JobRef:
+        if self.job:
+            return JobRef(self.job.kind.name, self.job.metadata.name)
+        assert self.workload is not None
+        owner = self.workload.metadata.controller
+        return JobRef(owner.kind, owner.name) if owner else JobRef(kinds.WORKLOAD.name, self.workload.metadata.name)
+
+    @property
+    def key(self) -> str:
+        """What the engine calls it."""
+        return self.workload.metadata.uid if self.workload else ""
+
+
+@dataclass(frozen=True)
+class Records:
+    jobs: list[Record]
+    reports: list[QueueReport]
+
+
+async def read(reader: Reader, namespace: str | None) -> Records:
+    found = await reader.list(kinds.WORKLOAD, namespace)
+    workloads = {(each.metadata.namespace, each.metadata.name): each for each in found}
+    jobs = map(BatchJob, await reader.list_or_warn(kinds.JOB, namespace, "some jobs and deadlines may be missing"))
+    owned = [Record(job, workloads.pop((job.metadata.namespace, job.workload_name), None)) for job in jobs]
+    reports = await reader.list_or_warn(kinds.QUEUE_REPORT, namespace, "there are no positions or forecasts")
+    return Records([*owned, *(Record(None, each) for each in workloads.values())], reports)
+
+
+def is_stale(report: QueueReport, now: float) -> bool:
+    """That of an empty queue is not written again, so its age says nothing."""
+    return bool(report.jobs) and now - times.parse_time(report.computed or times.format_time(0)) > STALE_SECONDS
+
+
+def staleness(report: QueueReport) -> str:
+    name = f"{report.metadata.namespace}/{report.metadata.name}"
+    return f"the QueueReport {name} was last written at {report.computed}; ask whether the controller runs"
+
+
+async def reports_alone(reader: Reader, namespace: str | None, now: float) -> list[QueueReport]:
+    """For an answer that has nothing better than a stale one."""
+    reports = await reader.list(kinds.QUEUE_REPORT, namespace)
+    reader.warnings += [staleness(each) for each in reports if is_stale(each, now)]
+    return reports

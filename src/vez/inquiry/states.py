@@ -1,0 +1,156 @@
+"""One job as the commands show it: what its own objects say, and what a report or an engine adds. No I/O."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from vez.api import names, times
+from vez.api.meta import find_condition
+from vez.api.report import Cause, Expectation, JobReport
+from vez.api.workload import Workload, WorkloadSpec
+from vez.controller import compose, translate
+from vez.controller.books import since
+from vez.controller.transitions import DEADLINE_AT_RISK, holds
+from vez.engine import spec as engine
+from vez.inquiry.records import Record
+
+Phase = Literal["Running", "Starting", "Stopping", "Waiting", "Succeeded", "Failed"]
+
+NOT_REPORTED = Cause(kind="NotReported", message="it is not in a current QueueReport")
+NO_WORKLOAD = Cause(
+    kind="NoWorkload", message="It has no Workload: its priority class does not exist, or no controller has seen it yet"
+)
+NO_QUEUE = Cause(kind="NoQueue", message=f"It is in no queue, since it lacks the label {names.QUEUE_LABEL}")
+_UNSEEN = Cause(kind="Unseen", message="The controller has not yet said why it waits")
+_NOT_QUEUED = Cause(kind="NotQueued", message="it is in no line")
+_LAST_TIME = 253402300799  # The end of the year 9999.
+
+
+class JobState(Struct, kw_only=True):
+    namespace: str
+    name: str
+    kind: str
+    queue: str
+    state: Phase
+    gpus: int
+    priority: int
+    position: int | None = None
+    """In its ClusterQueue, from 1."""
+    waited_seconds: int | None = None
+    """Since it was made or last evicted. Unknown once an evicted job runs again."""
+    started: str | None = None
+    ended: str | None = None
+    reason: Cause | None = None
+    start: Expectation | None = None
+    finish: Expectation | None = None
+    unknown: Cause | None = None
+    """Why it has no start, or no finish."""
+    duration_seconds: int | None = None
+    duration_source: str = "unknown"
+    deadline: str | None = None
+    outlook: str | None = None
+    """Of its deadline: OnTime, AtRisk, Late or Unknown. Once it has ended, Met or Missed."""
+
+
+def phase(record: Record) -> Phase:
+    job, workload = record
+    if job and job.outcome:
+        return "Succeeded" if job.outcome.succeeded else "Failed"
+    if workload is None:
+        return "Running" if job and not job.suspended else "Waiting"
+    if (finished := find_condition(workload.status.conditions, "Finished")) and finished.status == "True":
+        return "Succeeded" if finished.reason == "Succeeded" else "Failed"
+    if workload.status.admission is None:
+        return "Waiting"
+    return "Stopping" if holds(workload, "Evicted") else "Running" if holds(workload, "Admitted") else "Starting"
+
+
+def has_ended(record: Record) -> bool:
+    return phase(record) in ("Succeeded", "Failed")
+
+
+def state_of(record: Record, told: JobReport | None, now: float) -> JobState:
+    workload = record.workload or _stand_in(record)
+    spec = _spec(record, workload)
+    deadline = spec.timing.deadline
+    state = JobState(
+        namespace=record.namespace,
+        name=record.ref.name,
+        kind=record.ref.kind,
+        queue=spec.queue,
+        state=phase(record),
+        gpus=spec.gpus,
+        priority=spec.priority,
+        deadline=None if deadline is None else times.format_time(min(max(0, deadline), _LAST_TIME)),
+    )
+    _add_past(state, workload, spec.created, now)
+    if has_ended(record):
+        state.ended = _end(record)
+        if state.deadline:
+            in_time = state.state == "Succeeded" and (state.ended or "") <= state.deadline
+            state.outlook = "Met" if in_time else "Missed"
+    elif told and told.running == (state.state in ("Running", "Starting")):
+        _add_forecast(state, told)
+    else:
+        state.unknown = NOT_REPORTED if record.workload else _NOT_QUEUED
+        if deadline is not None:
+            state.outlook = "Late" if deadline < now or holds(workload, DEADLINE_AT_RISK) else "Unknown"
+        state.reason = _recorded_reason(record) if state.state == "Waiting" else None
+    if state.state == "Starting":
+        checks = ", ".join(each.name for each in workload.status.admission_checks if each.state != "Ready")
+        state.reason = Cause(kind="AdmissionCheck", message=f"It has its quota, and waits for the checks: {checks}")
+    return state
+
+
+def _stand_in(record: Record) -> Workload:
+    """For a job that has none."""
+    assert record.job is not None
+    try:
+        workload = compose.workload_for(record.job, compose.Priority())
+    except ValueError:
+        workload = Workload(spec=WorkloadSpec(queue_name=compose.queue_name(record.job)))
+    workload.metadata.creation_timestamp = record.job.metadata.creation_timestamp
+    return workload
+
+
+def _spec(record: Record, workload: Workload) -> engine.WorkloadSpec:
+    try:
+        spec = translate.workload_spec(workload)
+    except ValueError:
+        spec = translate.bare_spec(workload)
+    return translate.for_policy(spec, workload, record.job, ())
+
+
+def _add_past(state: JobState, workload: Workload, created: float, now: float) -> None:
+    if holds(workload, "QuotaReserved"):
+        started = since(workload, "QuotaReserved")
+        state.started = times.format_time(started)
+        if find_condition(workload.status.conditions, "Evicted") is None:
+            state.waited_seconds = max(0, round(started - created))
+    elif state.state == "Waiting":
+        queued = since(workload, "Evicted") if holds(workload, "Evicted") else created
+        state.waited_seconds = max(0, int(now - queued))
+
+
+def _end(record: Record) -> str | None:
+    """The job's own word comes first, since the controller may have heard of it late."""
+    conditions = record.job.obj.status.conditions if record.job else []
+    conditions = [*conditions, *(record.workload.status.conditions if record.workload else ())]
+    endings = (each for each in conditions if each.type in ("Complete", "Failed", "Finished") and each.status == "True")
+    return next((each.last_transition_time for each in endings if each.last_transition_time), None)
+
+
+def _add_forecast(state: JobState, told: JobReport) -> None:
+    state.position, state.reason, state.unknown = told.position, told.reason, told.unknown
+    state.start, state.finish = told.start, told.finish
+    state.duration_seconds = round(times.parse_duration(told.duration)) if told.duration else None
+    state.duration_source = told.duration_source
+    if state.deadline:  # It may have been edited since the report.
+        state.outlook = told.outlook if told.deadline == state.deadline else "Unknown"
+
+
+def _recorded_reason(record: Record) -> Cause:
+    if record.workload is None:
+        return NO_WORKLOAD if record.job and compose.queue_name(record.job) else NO_QUEUE
+    said = find_condition(record.workload.status.conditions, "QuotaReserved")
+    return Cause(kind=said.reason, message=said.message) if said else _UNSEEN
