@@ -134,6 +134,34 @@ def as_json(trace: traces.Trace, cluster: Cluster, conditions: Conditions) -> di
 
 _UNIT = click.Choice(list(numbers.SECONDS_IN))
 
+EQUAL_NODES = (
+    click.option("--nodes", type=click.IntRange(1, MAX_NODES), metavar="N", help="Nodes in the fleet."),
+    click.option("--gpus-per-node", type=click.IntRange(1, 1024), metavar="N", help="GPUs in each node."),
+)
+HINTS = (
+    click.option(
+        "--column",
+        "columns",
+        metavar="FIELD=NAME",
+        multiple=True,
+        callback=options.pairs,
+        help="The trace's column for a field, such as submit=queued_at.",
+    ),
+    click.option("--time-unit", type=_UNIT, help="The unit of the trace's times, where they are numbers."),
+    click.option("--duration-unit", type=_UNIT, help="The unit of its durations and time limits."),
+    click.option("--size-unit", type=click.Choice(["gpus", "nodes"]), help="With nodes, jobs take whole nodes."),
+    click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read a date such as 01/02/2030."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The trace's decimal mark."),
+)
+QUEUE = click.option(
+    "--queue",
+    "queues",
+    metavar="TEAM=NAMESPACE/NAME",
+    multiple=True,
+    callback=options.pairs,
+    help="With -f, a team's LocalQueue; TEAM may be *. By default, the one with its name or in its namespace.",
+)
+
 inputs = options.group(
     "inputs",
     Inputs,
@@ -146,8 +174,7 @@ inputs = options.group(
         metavar="SHARE",
         help="Give this share of the generated jobs a deadline, such as 0.3.",
     ),
-    click.option("--nodes", type=click.IntRange(1, MAX_NODES), metavar="N", help="Nodes in the fleet."),
-    click.option("--gpus-per-node", type=click.IntRange(1, 1024), metavar="N", help="GPUs in each node."),
+    *EQUAL_NODES,
     click.option("--team-nodes", type=options.FILE, help="A CSV file of each team's name and number of nodes."),
     click.option(
         "-f",
@@ -164,27 +191,8 @@ inputs = options.group(
         help="Manifests of Reservations, for a fleet that -f does not describe.",
     ),
     click.option("--config", type=options.FILE, help="A Kueue Configuration file."),
-    click.option(
-        "--queue",
-        "queues",
-        metavar="TEAM=NAMESPACE/NAME",
-        multiple=True,
-        callback=options.pairs,
-        help="With -f, a team's LocalQueue; TEAM may be *. By default, the one with its name or in its namespace.",
-    ),
-    click.option(
-        "--column",
-        "columns",
-        metavar="FIELD=NAME",
-        multiple=True,
-        callback=options.pairs,
-        help="The trace's column for a field, such as submit=queued_at.",
-    ),
-    click.option("--time-unit", type=_UNIT, help="The unit of the trace's times, where they are numbers."),
-    click.option("--duration-unit", type=_UNIT, help="The unit of its durations and time limits."),
-    click.option("--size-unit", type=click.Choice(["gpus", "nodes"]), help="With nodes, jobs take whole nodes."),
-    click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read a date such as 01/02/2030."),
-    click.option("--decimal", type=click.Choice([".", ","]), help="The trace's decimal mark."),
+    QUEUE,
+    *HINTS,
     click.option(
         "--critical-gpus",
         type=click.IntRange(1),

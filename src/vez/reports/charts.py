@@ -9,10 +9,11 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
@@ -20,6 +21,7 @@ COLOURS = ("#8a8f98", "#e69f00", "#cc79a7", "#56b4e9", "#009e73", "#d55e00", "#0
 """A grey, and Okabe and Ito's colours, which colour-blind readers can tell apart."""
 
 _INK = "#010203"
+_LONGEST_ROW = 20
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "vez",
@@ -39,6 +41,24 @@ class Series(NamedTuple):
 
     step: float
     values: Sequence[float]
+
+
+class Axis(NamedTuple):
+    """Time, from zero."""
+
+    label: str
+    end: float
+
+
+class Block(NamedTuple):
+    """A rectangle on a timeline. Its top and height are in rows."""
+
+    start: float
+    end: float
+    top: float
+    height: float
+    kind: str
+    label: str = ""
 
 
 def bars(values: Mapping[str, float | None], show: Callable[[float | None], str]) -> str:
@@ -61,18 +81,81 @@ def lines(series: Mapping[str, Series], x_label: str, y_label: str, ceiling: flo
             drawn += axes.plot([step * (at + 0.5) for at in range(len(values))], values, color=colour, linewidth=1.4)
         top = ceiling or max(max(each.values, default=0) for each in series.values())
         axes.set(xlabel=x_label, ylabel=y_label, ylim=(0, 1.04 * max(top, 5)), xlim=(0, None))
-        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        axes.locator_params(axis="y", integer=True, nbins=5)
-        axes.grid(axis="y")
+        _count_upwards(axes)
         axes.legend(drawn, list(series), loc="lower left", bbox_to_anchor=(0, 1), ncols=len(series), frameon=False)
         return _svg(axes)
 
 
+def steps(series: Mapping[str, Sequence[tuple[float, float]]], time: Axis, y_label: str) -> str:
+    """Each value holds until the next. The last series is the one that matters, and is filled."""
+    with _timed_axes(2, time) as axes:
+        for index, (name, points) in enumerate(series.items(), 1):
+            x, y = zip(*points, strict=True)
+            axes.step(x, y, where="post", label=name, color=COLOURS[3 if index == len(series) else 1], linewidth=1.4)
+        axes.fill_between(x, y, step="post", color=COLOURS[3], alpha=0.35, linewidth=0)
+        axes.set(ylabel=y_label, ylim=(0, None))
+        _count_upwards(axes)
+        return _with_legend(axes)
+
+
+def timeline(
+    rows: Sequence[str],
+    blocks: Sequence[Block],
+    colours: Mapping[str, str],
+    time: Axis,
+    marks: tuple[str, Sequence[tuple[float, int]]] = ("", ()),
+    row_height: float = 0.24,
+) -> str:
+    """Blocks in the colours of their kinds, labelled where the text fits. A mark is a moment in a row."""
+    with _timed_axes(row_height * len(rows), time) as axes:
+        for kind, colour in colours.items():
+            own = [(x0, x1, y, y + height) for x0, x1, y, height, each, _ in blocks if each == kind and x0 < x1]
+            if shapes := [[(x0, y0), (x1, y0), (x1, y1), (x0, y1)] for x0, x1, y0, y1 in own]:
+                axes.add_collection(
+                    PolyCollection(shapes, facecolors=colour, edgecolors=_INK, linewidths=0.2, label=kind)
+                )
+        for start, end, top, height, _, label in blocks:
+            if label and height * row_height > 0.14 and (end - start) / time.end > (len(label) + 1) / 110:
+                axes.text((start + end) / 2, top + height / 2, label, ha="center", va="center", size=8, color="black")
+        if marks[1]:
+            x, y = zip(*marks[1], strict=True)
+            axes.plot(x, [row + 0.5 for row in y], "|", color=_INK, markersize=13, markeredgewidth=1.6, label=marks[0])
+        names = [name if len(name) <= _LONGEST_ROW else f"{name[: _LONGEST_ROW - 1]}…" for name in rows]
+        axes.set_yticks([row + 0.5 for row in range(len(rows))], names, size=9)
+        axes.set(ylim=(len(rows), 0))
+        axes.tick_params(axis="y", length=0)
+        return _with_legend(axes)
+
+
+def _count_upwards(axes: Axes) -> None:
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.locator_params(axis="y", integer=True, nbins=5)
+    axes.grid(axis="y")
+
+
+def _with_legend(axes: Axes) -> str:
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False, borderaxespad=0.2)
+    return _svg(axes)
+
+
 @contextlib.contextmanager
-def _axes(width: float, height: float) -> Iterator[Axes]:
+def _timed_axes(height: float, time: Axis) -> Iterator[Axes]:
+    """With fixed margins, so that the charts of one page line up."""
+    whole = height + 0.9
+    with _axes(10, whole, layout=None) as axes:
+        axes.set_position((0.15, 0.55 / whole, 0.83, height / whole))
+        axes.set(xlabel=time.label, xlim=(0, time.end))
+        axes.grid(axis="x")
+        axes.set_axisbelow(True)
+        yield axes
+
+
+@contextlib.contextmanager
+def _axes(width: float, height: float, layout: Literal["constrained"] | None = "constrained") -> Iterator[Axes]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, with its own fonts.
-        yield Figure(figsize=(width, height), layout="constrained").subplots()
+        yield Figure(figsize=(width, height), layout=layout).subplots()
 
 
 def _svg(axes: Axes) -> str:

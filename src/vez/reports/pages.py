@@ -14,7 +14,7 @@ def render(template: str, **values: object) -> str:
 
 def write(path: Path, page: str) -> None:
     try:
-        path.write_text(page, encoding="utf-8")
+        path.write_text(page, encoding="utf-8", newline="")
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}; give a path that you can write to") from None
 

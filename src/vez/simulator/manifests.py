@@ -34,9 +34,7 @@ def load(paths: Sequence[Path], config: Configuration, fleet: presets.Fleet | No
     """The cluster, as yet without teams, and warnings. `fleet` stands in where the manifests have no Nodes."""
     warnings: list[str] = []
     found = manifests.read(*paths)
-    # As with kubectl apply, the last manifest of an object wins.
-    decoded = [_decode(manifest, config, warnings) for manifest in found if manifest.kind in _MODELS]
-    objects = list({(type(each), each.metadata.namespace, each.metadata.name): each for each in decoded}.values())
+    objects = decode(found, config, warnings)
     if others := sorted({manifest.kind for manifest in found} - _MODELS.keys()):
         warnings.append(f"not used, since jobs and priorities come from the trace: {', '.join(map(show, others))}")
 
@@ -51,6 +49,12 @@ def load(paths: Sequence[Path], config: Configuration, fleet: presets.Fleet | No
     if not config.admission_fair_sharing and any(each and each.admission_mode.startswith("Usage") for each in scopes):
         warnings.append("Admission Fair Sharing is off until --config names a Configuration with admissionFairSharing")
     return cluster, warnings
+
+
+def decode(found: Iterable[manifests.Manifest], config: Configuration, warnings: list[str]) -> list[ClusterObject]:
+    """The objects that describe a cluster. As with kubectl apply, the last manifest of an object wins."""
+    decoded = [_decode(manifest, config, warnings) for manifest in found if manifest.kind in _MODELS]
+    return list({(type(each), each.metadata.namespace, each.metadata.name): each for each in decoded}.values())
 
 
 def load_reservations(paths: Sequence[Path]) -> tuple[list[Reservation], list[str]]:
@@ -136,8 +140,8 @@ def _decode(manifest: manifests.Manifest, config: Configuration, warnings: list[
     elif kind in _VEZ_KINDS:
         verdict = review.review(kind, body)
     if verdict.problems:
-        raise UserError(_located(manifest, verdict.problems[0]))
-    warnings += [_located(manifest, warning) for warning in verdict.warnings]
+        raise UserError(located(manifest, verdict.problems[0]))
+    warnings += [located(manifest, warning) for warning in verdict.warnings]
     try:
         source: Any = from_dict(body, _MODELS[kind])
         _complete(source)
@@ -148,7 +152,7 @@ def _decode(manifest: manifests.Manifest, config: Configuration, warnings: list[
     return decoded
 
 
-def _located(manifest: manifests.Manifest, finding: str) -> str:
+def located(manifest: manifests.Manifest, finding: str) -> str:
     return f"{manifest.where(finding.partition(': ')[0])}: {finding}"
 
 

@@ -24,26 +24,27 @@ _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
 
 def reader(records: Records, hints: Hints, decimal: str) -> Callable[[str, str], float]:
     """A function from a field and its text to seconds, which raises ValueError for text that is not on this clock."""
-    submits, values = [text for _, text in records.cells("submit")], []
-    for text in submits:
+    lead = next((field for field in ("submit", "deadline", "not_before") if field in records.columns), "submit")
+    texts, values = [text for _, text in records.cells(lead)], []
+    for text in texts:
         with contextlib.suppress(ValueError):
             values.append(numbers.number(text, decimal))
-    if 2 * len(values) < len(submits):
+    if 2 * len(values) < len(texts):
         day_first = hints.date_order == "dmy" if hints.date_order else _day_comes_first(records)
         return lambda _, text: _date(text, day_first)
-    unit = hints.time_unit or records.units.get("submit") or _unit(records, sorted(values))
+    unit = hints.time_unit or records.units.get(lead) or _unit(records, lead, sorted(values))
     return lambda field, text: numbers.in_seconds(
         numbers.number(text, decimal), hints.time_unit or records.units.get(field, unit)
     )
 
 
-def _unit(records: Records, values: list[float]) -> str:
+def _unit(records: Records, field: str, values: list[float]) -> str:
     """Seconds, unless the times are Unix times in a finer unit, or would span more than ten years."""
     if not values:
         return "s"
     outliers = len(values) // 20
     low, high = values[outliers], values[-1 - outliers]
-    column = show(records.columns["submit"])
+    column = show(records.columns[field])
     if _SPREADSHEET_DAYS[0] <= low and high <= _SPREADSHEET_DAYS[1] and any(value % 1 for value in values):
         raise UserError(
             f"{records.path}: the times in column {column}, such as {low}, could be a spreadsheet's days or seconds; "

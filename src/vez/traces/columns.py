@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from vez.api.verdict import alternatives, nearest, show
 from vez.errors import UserError
 from vez.traces.model import Hints
-from vez.traces.records import Records, Unusable
+from vez.traces.records import NotAJob, Records, Unusable
 from vez.traces.sheet import Sheet
 
 Names = Mapping[str, list[str]]
@@ -95,7 +95,7 @@ def _place(sheet: Sheet, field: str, column: str) -> int:
 
 def missing(fields: Mapping[str, object], hints: Hints) -> str | None:
     """A field without which there are no jobs."""
-    if "submit" not in fields:
+    if "submit" not in fields and not hints.ahead:
         return "submit"
     if "duration" not in fields and not {"start", "end"} <= fields.keys():
         return "duration"
@@ -111,7 +111,7 @@ def collect(sheet: Sheet, places: dict[str, int]) -> Records:
         if any(cells[len(sheet.header) :]):
             records.skip(line, Unusable("more cells than the header has; quote a cell that holds the delimiter"))
         elif _TOTAL.fullmatch(first := next(filter(None, cells))):
-            records.skip(line, Unusable("a total, not a job", first))
+            records.skip(line, NotAJob("a total, not a job", first))
         else:
             records.rows[line] = {field: cells[at] for field, at in places.items() if at < len(cells) and cells[at]}
     return records

@@ -8,7 +8,7 @@ import msgspec
 
 from vez.traces import clock, numbers
 from vez.traces.model import Hints, Job
-from vez.traces.records import Records, Row, Unusable
+from vez.traces.records import NotAJob, Records, Row, Unusable
 
 MAX_DURATION = 366 * numbers.DAY
 MAX_GPUS = 1_000_000
@@ -64,11 +64,12 @@ class _Reader:
         self.rounded = 0
         self._records = records
         self._hints = hints
+        self._has_submit = "submit" in records.columns
         self._decimal = hints.decimal or numbers.decimal_mark(records)
         self._moment = clock.reader(records, hints, self._decimal)
 
     def job(self, row: Row, number: int) -> Job:
-        submit = self._cell(row, "submit", self._moment, _A_MOMENT)
+        submit = self._cell(row, "submit", self._moment, _A_MOMENT) if self._has_submit else 0
         if submit is None:
             raise Unusable("no submit time")
         if not 0 <= submit <= MAX_TIME:
@@ -79,7 +80,7 @@ class _Reader:
         duration, time_limit = self._duration(row), self._time_limit(row)
         deadline = self._cell(row, "deadline", self._moment, _A_MOMENT)
         not_before = self._cell(row, "not_before", self._moment, _A_MOMENT)
-        if not_before is not None and not_before > submit + MAX_DURATION:
+        if not_before is not None and self._has_submit and not_before > submit + MAX_DURATION:
             raise Unusable("an earliest start more than a year after the submit time", row["not_before"])
         pods, gpus_per_pod = self._shape(row)
         return Job(
@@ -127,7 +128,7 @@ class _Reader:
             pods = pods or math.ceil(total / node)
             each = total / pods
         else:
-            raise Unusable("no GPUs")
+            raise NotAJob("no GPUs")
         if pods * each > MAX_GPUS or max(pods, each) > MAX_GPUS:
             raise Unusable(f"more than {MAX_GPUS:,} GPUs")
         self.rounded += bool(pods % 1 or each % 1)

@@ -78,3 +78,5 @@ class Hints:
     size_unit: Literal["gpus", "nodes"] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     decimal: Literal[".", ","] | None = None
+    ahead: bool = False
+    """The jobs have yet to run. Without a column for it they are submitted at 0, and a faulty row refuses the file."""

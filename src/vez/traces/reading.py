@@ -17,9 +17,12 @@ def read(path: Path, hints: Hints | None = None) -> Trace:
     records = _records(path, hints)
     found = jobs.from_records(records, hints)
     skipped = sorted(records.skipped.values(), key=lambda each: (-each.rows, each.first_line))
+    if hints.ahead and (fault := records.first_fault):
+        value = f" ({fault.example})" if fault.example else ""
+        raise UserError(f"{path}:{fault.first_line}: {fault.cause}{value}; correct the row, or remove it")
     if not found:
         causes = ". ".join(map(str, skipped[:3])) or "add a row for each job below the header"
-        raise UserError(f"{path}: has no job to replay; {causes}")
+        raise UserError(f"{path}: has no job to {'plan' if hints.ahead else 'replay'}; {causes}")
     synthetic = all(job.name.startswith(SYNTHETIC_PREFIX) for job in found)
     return Trace(path.name, found, synthetic, skipped, records.notes)
 

@@ -18,6 +18,10 @@ class Unusable(Exception):
         self.cause, self.value = cause, value
 
 
+class NotAJob(Unusable):
+    """A row with nothing wrong in it, which is about something else than a job on GPUs."""
+
+
 @dataclass
 class Records:
     path: Path
@@ -30,11 +34,14 @@ class Records:
     """By line."""
     skipped: dict[str, Skipped] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    first_fault: Skipped | None = None
 
     def skip(self, line: int, why: Unusable) -> None:
         if why.cause not in self.skipped:
             self.skipped[why.cause] = Skipped(why.cause, 0, line, show(why.value) if why.value else "")
         self.skipped[why.cause].rows += 1
+        if not isinstance(why, NotAJob):
+            self.first_fault = self.first_fault or self.skipped[why.cause]
 
     def cells(self, *fields: str) -> Iterator[tuple[int, str]]:
         """The line and text of every cell of these fields."""

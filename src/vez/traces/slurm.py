@@ -5,7 +5,7 @@ import re
 from vez.errors import UserError
 from vez.traces import columns
 from vez.traces.model import Hints
-from vez.traces.records import Records, Row, Unusable
+from vez.traces.records import NotAJob, Records, Row, Unusable
 from vez.traces.sheet import Sheet
 
 EXPORT = (
@@ -80,11 +80,11 @@ def read(sheet: Sheet, hints: Hints) -> Records:
 def _check(row: Row) -> None:
     state = row.get("state", "")
     if "." in row.get("job", ""):
-        raise Unusable("a step of a job, not a job; sacct --allocations lists the jobs", row["job"])
+        raise NotAJob("a step of a job, not a job; sacct --allocations lists the jobs", row["job"])
     if state.startswith(_UNFINISHED) or (not state and row.get("end") in _NEVER):
-        raise Unusable("not finished, so its duration is unknown", state)
+        raise NotAJob("not finished, so its duration is unknown", state)
     if row.get("start") in _NEVER or (state.startswith("CANCELLED") and not row.get("duration", "1").strip("0:")):
-        raise Unusable("cancelled before it started")
+        raise NotAJob("cancelled before it started")
 
 
 def _translate(row: Row, whole_nodes: bool) -> None:
@@ -100,5 +100,5 @@ def _translate(row: Row, whole_nodes: bool) -> None:
     counts = [(bool(typed), int(count)) for typed, count in _GPUS.findall(resources)]
     gpus = sum(count for typed, count in counts if not typed) or sum(count for _, count in counts)
     if not (gpus or resources.isdecimal()):
-        raise Unusable("no GPUs; --size-unit nodes gives each job whole nodes instead")
+        raise NotAJob("no GPUs; --size-unit nodes gives each job whole nodes instead")
     row["gpus"] = str(gpus or resources)

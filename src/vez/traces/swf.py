@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vez.errors import UserError
 from vez.traces.model import Hints
-from vez.traces.records import Records, Unusable
+from vez.traces.records import NotAJob, Records, Unusable
 
 _WIDTH = 18
 _PLACES = {"job": 0, "submit": 1, "duration": 3, "gpus": 4, "time_limit": 8, "user": 11, "team": 12}
@@ -34,7 +34,7 @@ def read(path: Path, lines: list[str], hints: Hints) -> Records:
         if len(cells) != _WIDTH:
             records.skip(line, Unusable(f"not the {_WIDTH} fields of Standard Workload Format"))
         elif cells[_STATUS] in _PARTIAL:
-            records.skip(line, Unusable("a part of a job that has a row of its own"))
+            records.skip(line, NotAJob("a part of a job that has a row of its own"))
         else:
             if cells[_PLACES["gpus"]] == "-1":
                 cells[_PLACES["gpus"]] = cells[_REQUESTED_PROCESSORS]

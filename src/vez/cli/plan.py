@@ -1,0 +1,98 @@
+"""`vez plan`."""
+
+import sys
+import time
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from vez import traces
+from vez.cli import options, output, replaying
+from vez.cli.text import plain
+from vez.errors import UserError
+from vez.planning import annotate, case, planner, terminal
+from vez.planning.report import Report
+from vez.reports import pages
+
+_MOST_ROWS = 20
+_MOST_WARNINGS = 20
+_FILE_OR_FOLDER = click.Path(path_type=Path)
+
+
+@click.command()
+@options.group(
+    "inputs",
+    case.Inputs,
+    click.argument("jobs", type=_FILE_OR_FOLDER),
+    *replaying.EQUAL_NODES,
+    click.option(
+        "-f",
+        "--filename",
+        "manifests",
+        type=_FILE_OR_FOLDER,
+        multiple=True,
+        help="Your own Nodes, Reservations and queues: a file or a folder of manifests.",
+    ),
+    click.option("--reservations", type=_FILE_OR_FOLDER, multiple=True, help="Manifests of Reservations alone."),
+    replaying.QUEUE,
+    click.option(
+        "--from",
+        "opens",
+        metavar="TIME",
+        help="When the GPUs become available.  [default: now, or a trace's first arrival]",
+    ),
+    click.option("--until", "closes", metavar="TIME", help="When they must be free again: a time, or a duration."),
+)
+@click.option("--time-limit", type=options.DURATION, default="15s", show_default=True, help="How long to search.")
+@click.option("--html", type=options.FILE, help="Write the plan with charts, as one file that needs no other.")
+@click.option(
+    "--annotate",
+    "annotated",
+    type=options.FILE,
+    help="Write a copy of the Job manifests with each planned start as vez.dev/not-before.",
+)
+@options.json_option
+@options.group("hints", traces.Hints, *replaying.HINTS)
+def plan(
+    inputs: case.Inputs,
+    hints: traces.Hints,
+    time_limit: float,
+    html: Path | None,
+    annotated: Path | None,
+    as_json: bool,
+) -> None:
+    """Schedule jobs with deadlines, and find the fewest GPUs that meet them.
+
+    JOBS is a trace, or a file or a folder of Job manifests. If the fleet is too small, it says which jobs will be late
+    and by how much, and exits with 1.
+
+    \b
+      vez plan jobs.csv --nodes 1 --gpus-per-node 4 --html plan.html
+      vez plan jobs.yaml -f nodes.yaml --until 12h --annotate planned.yaml
+    """
+    output.check_targets((html, annotated), (inputs.jobs, *inputs.manifests, *inputs.reservations))
+    warnings: list[str] = []
+    given = case.load(inputs, hints, time.time(), warnings)
+    if annotated and not given.sources:
+        raise UserError(f"--annotate is for Job manifests, and {inputs.jobs} is a trace; use --json for its starts")
+    read = (each.path for each in given.documents)
+    output.check_targets((html, annotated), dict.fromkeys(read))
+    more = len(warnings) - _MOST_WARNINGS
+    output.warn([*warnings[:_MOST_WARNINGS], f"and {more:,} more warnings"] if more > 1 else warnings)
+
+    with Console(stderr=True).status(f"Searching for at most {time_limit:g} s"):
+        report = Report(given, planner.answer(given.problem, time_limit))
+    if annotated:
+        output.warn(annotate.write(annotated, given, report.schedule))
+    if html:
+        from vez.planning import page
+
+        pages.write(html, page.render(report))
+    if as_json:
+        output.print_json(report.as_json())
+    else:
+        output.print_report(map(plain, [*report.setting(), *report.verdict()]), report.tables(_MOST_ROWS))
+        console = output.open_console()
+        console.print(*terminal.chart(report, console.width, ascii_only=console.options.ascii_only), sep="\n")
+    sys.exit(1 if report.late else 0)
