@@ -85,7 +85,7 @@ def main(path: Path, nodes: int, gpus_per_node: int, sample: int, seed: int) -> 
     for name, snapshot in cluster.snapshots.items():
         if snapshot and name in waits:
             now, start = snapshot.now, outlook.forecast(snapshot, [name])[name].start
-            told = start and start._make((each - now) / HOUR for each in start)
+            told = start and outlook.Range(*((each - now) / HOUR for each in start))
             cases.append(Case(waits[name], told, recent_mean(everyone, now), recent_mean(waiters, now)))
     seconds = (time.process_time() - began) / len(cases)
     print(f"{len(cases)} of {len(trace.jobs):,} jobs, no eviction; {seconds:.2f} s of CPU for a forecast.\n")
