@@ -88,7 +88,9 @@ def span(seconds: float) -> str:
     for (unit, size), (next_unit, next_size) in pairwise(_UNITS):
         if seconds >= size:
             step = next_size if seconds < 10 * size else size
-            whole, rest = divmod(round(seconds / step) * step, size)
+            if seconds % step:
+                return span(round(seconds / step) * step)
+            whole, rest = divmod(seconds, size)
             return f"{whole}{unit}" + (f"{rest // next_size}{next_unit}" if rest else "")
     return f"{seconds}s"
 

@@ -1,5 +1,6 @@
 """`vez submit`."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 
@@ -11,7 +12,7 @@ from vez.api import quantity, times
 from vez.cli import asking, completion, options, why
 from vez.cli.layout import count, line, prose
 from vez.inquiry import submission
-from vez.inquiry.order import Order
+from vez.inquiry.order import Order, as_written
 from vez.inquiry.submission import Submission
 
 _COMMAND = "vez.command"
@@ -33,9 +34,10 @@ def _deadline(ctx: click.Context, param: click.Parameter, text: str | None) -> s
     """A bare 18:00 is refused, since it could be a time of day or a duration."""
     if text is None:
         return None
+    if text[-1:].isalpha() and ":" not in text:
+        with contextlib.suppress(click.BadParameter):
+            text = as_written(options.DURATION.convert(text, param, ctx))
     try:
-        if text[-1:].isalpha() and ":" not in text:
-            text = times.format_duration(options.DURATION.convert(text, param, ctx))
         times.parse_moment(text, 0)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None

@@ -94,7 +94,8 @@ def _eviction(eviction: Eviction, clock: Clock) -> str:
 
 def _future(job: JobState, clock: Clock) -> Iterator[Text]:
     if job.start:
-        yield from prose(f"Expected start: {clock.expected(job.start)}, at {clock.local(job.start.expected)}.")
+        at = f", at {clock.local(job.start.expected)}" if clock.until(job.start.expected) > 0 else ""
+        yield from prose(f"Expected start: {clock.expected(job.start)}{at}.")
     if job.finish:
         length = (
             f", after a run of {span(job.duration_seconds)} ({job.duration_source})" if job.duration_seconds else ""

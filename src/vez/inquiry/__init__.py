@@ -3,8 +3,9 @@
     reading    lists from the API server, and the rights that they need
     records    jobs, Workloads and QueueReports, of one namespace or of all
     cluster    the engine's snapshot, for a reader who may see everything
-    survey     each job's state, from that engine or else from the reports
-    answers    listing (queue), explanation (why), usage, floor (nodes), submission, change (diff)
+    survey     the best account of the jobs: from that engine, or else from the reports
+    states     one job, from its objects and that account
+    answers    listing (queue), explanation (why), usage, floor (nodes), order and submission, change (diff)
 
 Import the module that you need: the package itself loads nothing.
 """

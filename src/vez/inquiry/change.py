@@ -68,7 +68,7 @@ async def change(reader: Reader, namespace: str, manifests: Sequence[Manifest]) 
     try:
         whole = await cluster.read(reader)
     except Forbidden as lack:
-        raise Forbidden(f"a change can reach any job, and {lack}") from None
+        raise UserError(f"a change can reach any job, and {lack}") from None
     present = {_identity(each): each for each in whole.snapshot.objects}
     # As with kubectl apply, the last manifest of an object wins.
     latest = {_identity_in(each, namespace): each for each in used}

@@ -22,14 +22,18 @@ from vez.engine.snapshot import Snapshot
 from vez.engine.spec import Memory
 from vez.errors import UserError
 from vez.inquiry import records
-from vez.inquiry.reading import Forbidden, Reader, right
+from vez.inquiry.reading import Forbidden, Reader
 from vez.inquiry.records import Record, Records
 from vez.outlook import Outlook
 
 T = TypeVar("T")
 
 SETTINGS: tuple[Kind[Any], ...] = tuple(kinds.BY_NAME[model.__name__] for model in get_args(ClusterObject))
-NEEDED = (*SETTINGS, kinds.WORKLOAD, kinds.JOB, kinds.POD, kinds.QUEUE_REPORT, kinds.POLICY_MEMORY)
+_NEEDED = tuple(
+    dict.fromkeys(
+        (kinds.NODE, kinds.POD, *SETTINGS, kinds.WORKLOAD, kinds.JOB, kinds.QUEUE_REPORT, kinds.POLICY_MEMORY)
+    )
+)
 _LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
 
 
@@ -54,8 +58,8 @@ class Cluster:
 
 async def read(reader: Reader) -> Cluster:
     """Raises `Forbidden`, with every right that is lacking, before it reads anything large."""
-    if lacking := await reader.lacking(NEEDED):
-        raise Forbidden(f"you lack {right('list', lacking)}")
+    if lacking := await reader.lacking(_NEEDED):
+        raise Forbidden("list", lacking)
     jobs = await records.read(reader, None)
     objects = [each for found in await asyncio.gather(*map(reader.list, SETTINGS)) for each in found]
     pods = await reader.list(kinds.POD, fields=_LIVE_PODS)

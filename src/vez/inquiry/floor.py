@@ -69,14 +69,13 @@ def total(nodes: Sequence[Node]) -> Gpus:
 
 
 async def _totals_alone(reader: Reader, namespace: str, selector: str, lack: Forbidden) -> Floor:
-    now = time.time()
-    reports = [] if selector else await records.reports_alone(reader, namespace, now)
+    reports = [] if selector else await records.reports_alone(reader, namespace)
     if not reports:
         raise lack
-    reader.warnings.append(f"there is no map, since {lack}")
+    reader.warnings.append(f"there is no map, since {lack.brief}")
     newest = max(reports, key=lambda each: each.computed or "").gpus
     gpus = Gpus(**{field: getattr(newest, field) for field in Gpus.__struct_fields__})
-    return Floor(times.format_time(now), "QueueReports", gpus, None)
+    return Floor(times.format_time(time.time()), "QueueReports", gpus, None)
 
 
 def _gpus(use: NodeUse, stranded: int) -> Gpus:

@@ -29,7 +29,7 @@ class Order:
 
     def manifest(self, namespace: str) -> dict[str, Any]:
         """It is suspended, so that it cannot slip past the queue where no webhook sees it."""
-        duration = times.format_duration(self.duration) if self.duration else None
+        duration = as_written(self.duration) if self.duration else None
         metadata = _given(
             {
                 "name": self.name,
@@ -58,6 +58,11 @@ class Order:
         """`trainer` for registry.example/team/trainer:v2."""
         repository = re.split("[:@]", self.image.rpartition("/")[2])[0]
         return re.sub("[^a-z0-9]+", "-", repository.lower())[:40].strip("-") or "job"
+
+
+def as_written(seconds: float) -> str:
+    """A duration without the zeros that Go prints: 6h, not 6h0m0s."""
+    return re.sub(r"(?<=[hm])0[ms]", "", times.format_duration(seconds))
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:

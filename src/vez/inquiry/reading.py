@@ -20,16 +20,19 @@ M = TypeVar("M", bound=Model)
 
 
 class Forbidden(UserError):
-    """The user lacks a right."""
+    """The user lacks a right. It is named as a Role would name it, so that an administrator can grant it."""
 
-
-def right(verb: str, wanted: Sequence[Kind[Any]], namespace: str | None = None) -> str:
-    """In the words that a Role uses, so that an administrator can grant it."""
-    groups: dict[str, list[str]] = {}
-    for kind in wanted:
-        groups.setdefault(kind.group, []).append(kind.plural)
-    parts = (", ".join(plurals) + (f" ({group})" if group else "") for group, plurals in sorted(groups.items()))
-    return f"the right to {verb} {'; '.join(parts)} {f'in namespace {namespace}' if namespace else 'cluster-wide'}"
+    def __init__(self, verb: str, wanted: Sequence[Kind[Any]], namespace: str | None = None) -> None:
+        groups: dict[str, list[str]] = {}
+        for kind in wanted:
+            groups.setdefault(kind.group, []).append(kind.plural)
+        parts = (", ".join(plurals) + (f" ({group})" if group else "") for group, plurals in sorted(groups.items()))
+        scope = f"in namespace {namespace}" if namespace else "cluster-wide"
+        super().__init__(f"you lack the right to {verb} {'; '.join(parts)} {scope}")
+        first = ", ".join(kind.plural for kind in wanted[:2])
+        short = f"you lack the right to {verb} {first} and {len(wanted) - 2} more kinds {scope}"
+        self.brief = short if len(wanted) > 3 else str(self)
+        """For a warning that comes with an answer."""
 
 
 class Reader:
@@ -52,7 +55,7 @@ class Reader:
             ) from None
         except kube.Refused as error:
             if error.code == HTTPStatus.FORBIDDEN:
-                raise Forbidden(f"you lack {right('list', [kind], namespace)}") from None
+                raise Forbidden("list", [kind], namespace) from None
             if labels and error.code == HTTPStatus.BAD_REQUEST:
                 raise UserError(f"{show(labels)} is not a label selector; write it like team=a,run!=old") from None
             raise

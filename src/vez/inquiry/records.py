@@ -1,5 +1,6 @@
 """What the API server holds about jobs, in one namespace or in all."""
 
+import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from vez.controller.jobs.batch import BatchJob
 from vez.inquiry.reading import Reader
 from vez.outlook import JobRef
 
-STALE_SECONDS = 660.0
+_STALE_SECONDS = 660.0
 """The controller writes a report that has jobs at least every five minutes. This allows for missing one."""
 
 
@@ -53,21 +54,24 @@ async def read(reader: Reader, namespace: str | None) -> Records:
     jobs = map(BatchJob, await reader.list_or_warn(kinds.JOB, namespace, "some jobs and deadlines may be missing"))
     owned = [Record(job, workloads.pop((job.metadata.namespace, job.workload_name), None)) for job in jobs]
     reports = await reader.list_or_warn(kinds.QUEUE_REPORT, namespace, "there are no positions or forecasts")
+    _warn_if_stale(reader, reports)
     return Records([*owned, *(Record(None, each) for each in workloads.values())], reports)
 
 
 def is_stale(report: QueueReport, now: float) -> bool:
     """That of an empty queue is not written again, so its age says nothing."""
-    return bool(report.jobs) and now - times.parse_time(report.computed or times.format_time(0)) > STALE_SECONDS
+    return bool(report.jobs) and now - times.parse_time(report.computed or times.format_time(0)) > _STALE_SECONDS
 
 
-def staleness(report: QueueReport) -> str:
-    name = f"{report.metadata.namespace}/{report.metadata.name}"
-    return f"the QueueReport {name} was last written at {report.computed}; ask whether the controller runs"
-
-
-async def reports_alone(reader: Reader, namespace: str | None, now: float) -> list[QueueReport]:
+async def reports_alone(reader: Reader, namespace: str | None) -> list[QueueReport]:
     """For an answer that has nothing better than a stale one."""
     reports = await reader.list(kinds.QUEUE_REPORT, namespace)
-    reader.warnings += [staleness(each) for each in reports if is_stale(each, now)]
+    _warn_if_stale(reader, reports)
     return reports
+
+
+def _warn_if_stale(reader: Reader, reports: list[QueueReport]) -> None:
+    if stale := [each for each in reports if is_stale(each, time.time())]:
+        name, computed = f"{stale[0].metadata.namespace}/{stale[0].metadata.name}", stale[0].computed
+        others = f", and {len(stale) - 1:,} more are stale too" if len(stale) > 1 else ""
+        reader.warnings.append(f"the QueueReport {name} dates from {computed}{others}; is the controller running?")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import re
 import time
 from http import HTTPStatus
 from typing import Any
@@ -13,7 +14,7 @@ from vez import kube
 from vez.api import core, kinds, names, times
 from vez.api.model import from_dict
 from vez.api.policy import Policy
-from vez.api.verdict import alternatives, missing, nearest, show
+from vez.api.verdict import alternatives, missing, show
 from vez.controller import compose, translate
 from vez.controller.jobs.batch import BatchJob
 from vez.engine.snapshot import Entry
@@ -22,7 +23,7 @@ from vez.inquiry import cluster, explanation, states
 from vez.inquiry.cluster import Cluster
 from vez.inquiry.explanation import Explanation
 from vez.inquiry.order import Order
-from vez.inquiry.reading import Forbidden, Reader, right
+from vez.inquiry.reading import Forbidden, Reader
 from vez.inquiry.records import Record, Records
 from vez.inquiry.survey import Survey
 
@@ -30,6 +31,7 @@ _PATIENCE_SECONDS = 8.0
 """For the controller's report on a new job."""
 _POLL_SECONDS = 0.5
 _NEW = "new"
+_LEVELS = re.compile(r"\(its levels are ([^)]+)\)")
 
 
 class Submission(Struct):
@@ -64,7 +66,7 @@ async def _whole_cluster(reader: Reader, namespace: str, dry_run: bool) -> Clust
         whole = await cluster.read(reader)
     except Forbidden as lack:
         if dry_run:
-            reader.warnings.append(f"there is no forecast until the job is submitted, since {lack}")
+            reader.warnings.append(f"there is no forecast until the job is submitted, since {lack.brief}")
         return None
     whole.check_namespace(namespace)
     return whole
@@ -94,17 +96,20 @@ async def _level(reader: Reader, namespace: str, order: Order) -> str | None:
         return None
     try:
         known = {level.node_label for each in await reader.list(kinds.TOPOLOGY) for level in each.spec.levels}
-    except Forbidden as lack:
-        if "/" not in word:  # It may still be a whole label, which the webhook can tell.
-            await _create(trial := Reader(reader.client), namespace, order.manifest(namespace), dry_run=True)
-            if doubt := next((each for each in trial.warnings if "topology" in each.lower() and word in each), None):
-                raise UserError(f"--topology: write the level's whole label, since {lack}. {doubt}") from None
-        return word
-    if len(meant := [word] if word in known else sorted(each for each in known if each.endswith(word))) == 1:
+    except Forbidden:
+        known = await _levels_by_trial(reader.client, namespace, dataclasses.replace(order, topology=word)) or {word}
+    meant = [word] if word in known else sorted(each for each in known if re.search(rf"\W{re.escape(word)}$", each))
+    if len(meant) == 1:
         return meant[0]
-    choices = meant or ([guess] if (guess := nearest(word, known)) else sorted(known))
+    choices = meant or sorted(known)
     fix = f"use {alternatives(choices[:10])}" if choices else "leave it out, since the cluster has no Topology"
     raise UserError(f"--topology: {show(word)} does not name one level; {fix}")
+
+
+async def _levels_by_trial(client: kube.Client, namespace: str, order: Order) -> set[str]:
+    """The webhook's warning about a level that does not exist names those that do."""
+    await _create(trial := Reader(client), namespace, order.manifest(namespace), dry_run=True)
+    return {level for each in trial.warnings for listed in _LEVELS.findall(each) for level in listed.split(", ")}
 
 
 async def _check_priority(reader: Reader, name: str | None) -> None:
@@ -127,9 +132,9 @@ async def _create(reader: Reader, namespace: str, manifest: dict[str, Any], dry_
     except kube.Refused as error:
         if error.code != HTTPStatus.FORBIDDEN or "cannot create resource" not in str(error):
             raise UserError(f"the Job was refused: {error}") from None
-    lack = f"you lack {right('create', [kinds.JOB], namespace)}"
+    lack = Forbidden("create", [kinds.JOB], namespace)
     if not dry_run:
-        raise Forbidden(lack)
+        raise lack
     reader.warnings.append(f"the API server has not checked this Job, since {lack}")
     job = from_dict(manifest, core.Job)
     job.metadata.name = job.metadata.name or manifest["metadata"]["generateName"] + _NEW
@@ -169,4 +174,7 @@ async def _await_report(client: kube.Client, job: BatchJob) -> Explanation:
         seen = Survey(time.time(), Records([record], reports), None)
         told = seen.told([record]).get(record.key)
         if told or states.phase(record) != "Waiting" or time.monotonic() > give_up_at:
-            return explanation.explain(seen, record, told)
+            found = explanation.explain(seen, record, told)
+            if not told and found.job.state != "Waiting":
+                found.job.unknown = None  # A job that has started is not kept waiting for a forecast of its end.
+            return found

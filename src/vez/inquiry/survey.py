@@ -45,12 +45,7 @@ async def take(reader: Reader, namespace: str | None) -> Survey:
     try:
         whole = await cluster.read(reader)
     except Forbidden:
-        return await from_reports(reader, namespace)
+        found = await records.read(reader, namespace)
+        return Survey(time.time(), found, None)
     whole.check_namespace(namespace)
     return Survey(whole.snapshot.now, whole.records, whole)
-
-
-async def from_reports(reader: Reader, namespace: str | None) -> Survey:
-    found, now = await records.read(reader, namespace), time.time()
-    reader.warnings += [records.staleness(each) for each in found.reports if records.is_stale(each, now)]
-    return Survey(now, found, None)

@@ -56,9 +56,9 @@ async def usage(reader: Reader, namespace: str | None, fallback: str | None) -> 
     try:
         whole = await cluster.read(reader)
     except Forbidden:
-        now, namespace = time.time(), namespace or fallback
-        reports = await records.reports_alone(reader, namespace, now)
-        return Usage(times.format_time(now), "QueueReports", namespace, _tree(_above(reports), reports))
+        namespace = namespace or fallback
+        reports = await records.reports_alone(reader, namespace)
+        return Usage(times.format_time(time.time()), "QueueReports", namespace, _tree(_above(reports), reports))
     whole.check_namespace(namespace)
     outlook = whole.outlook()
     reports = [each for each in outlook.reports(with_jobs=False) if namespace in (None, each.metadata.namespace)]
