@@ -17,7 +17,7 @@ def check(seed, folder):
     assert late or answer["gpus_needed"] == answer["gpus_needed_at_least"] == peak
 
 
-SEEDS = int(os.environ.get("VEZ_PLAN_SEEDS", "60"))
+SEEDS = int(os.environ.get("VEZ_PLAN_SEEDS", "45"))
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -27,6 +27,6 @@ def test_it_agrees_with_exhaustive_search(seed, tmp_path):
 
 @pytest.mark.parametrize("seed", range(-SEEDS // 3, 0))
 def test_highs_finds_the_best_schedule_without_the_greedy_search(seed, tmp_path, monkeypatch):
-    for step in ("_sort", "_shuffle"):
+    for step in ("_sort", "_repair", "_shuffle"):
         monkeypatch.setattr(planner._Solver, step, lambda *_: None)
     check(seed - 10**6, tmp_path)

@@ -2,7 +2,7 @@
 
 read     case, requests, fleet, reservations    files become a `Problem`
 solve    planner                                the place to start reading
-         seed, search, board                    good schedules, found greedily
+         seed, search, repair, board            good schedules, found greedily
          bounds, model, starts                  what no schedule can beat; better ones from HiGHS
 show     report, terminal, page, annotate
 """

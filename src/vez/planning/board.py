@@ -11,8 +11,9 @@ from vez.planning.problem import NEVER, Job, Problem, Slot
 class Board:
     """Time is cut into spans, in each of which nothing starts or ends."""
 
-    def __init__(self, problem: Problem) -> None:
-        most = 2 * (len(problem.jobs) + len(problem.ceilings)) + 2
+    def __init__(self, problem: Problem, spare: int = 0) -> None:
+        """It can take a booking for each job, and `spare` more."""
+        most = 2 * (len(problem.jobs) + len(problem.ceilings) + spare) + 2
         self._exemptions = problem.exemptions
         self._largest = max(problem.nodes)
         self._spans = 1
@@ -29,6 +30,13 @@ class Board:
             free, cells = self._free[self._exemptions.index(ceiling.exempt)], (rows, [*ceiling.gpus])
             free[cells] = np.minimum(free[cells], [*ceiling.gpus.values()])
 
+    @property
+    def spare(self) -> int:
+        return (len(self._starts) - self._spans - 1) // 2
+
+    def stays_under(self, cap: int, job: Job, start: int) -> bool:
+        return self._under_cap(job, start, start, cap) == start
+
     def earliest(self, job: Job, *, cap: int = NEVER, by: int = NEVER) -> Slot | None:
         """The first slot that ends by then, and in which no more than `cap` GPUs are in use in all."""
         if job.gpus_per_pod > self._largest:
@@ -44,10 +52,11 @@ class Board:
             start = int(self._starts[last + 1 - np.count_nonzero(to_the_end.sum(axis=1) >= job.pods)])
         return None
 
-    def book(self, job: Job, slot: Slot) -> None:
+    def book(self, job: Job, slot: Slot, times: int = 1) -> None:
+        """With -1, it takes the booking back."""
         spans = self._cut(slot.start, slot.start + job.duration)
-        self._used[spans] += job.gpus
-        taken = np.array([*slot.pods.values()], np.int16) * job.gpus_per_pod
+        self._used[spans] += times * job.gpus
+        taken = np.array([*slot.pods.values()], np.int16) * (times * job.gpus_per_pod)
         for layer in self._layers(job):
             self._free[layer][self._rows[spans, None], [*slot.pods]] -= taken
 

@@ -21,8 +21,7 @@ def fewest_gpus(jobs: list[Job]) -> int:
     """With fewer GPUs, one of these jobs is late. Each of them must have time enough if it starts at its release."""
     cores = [(job.latest_start, job.release + job.duration, job.gpus) for job in jobs]
     least = max([peak(core for core in cores if core[0] < core[1]), *(job.gpus for job in jobs)])
-    for lengths, work in _intervals(jobs):
-        least = max(least, math.ceil((work.sum(axis=1) / lengths).max() * _ROUNDING))
+    least = max([least, *(math.ceil(load * _ROUNDING) for load in _highest_loads(jobs))])
     return -(-least // grain(jobs)) * grain(jobs)
 
 
@@ -37,11 +36,33 @@ def fewest_late(jobs: list[Job], gpus: int) -> int:
     return least
 
 
+def _highest_loads(jobs: list[Job]) -> Iterator[float]:
+    """For one start at a time, the highest mean use of any interval.
+
+    As the interval grows, a job's least work in it rises for a while and then stays, so one sweep covers every end.
+    """
+    if not jobs:
+        return
+    release, duration, due, gpus = _columns(jobs)
+    for start in _sample(np.concatenate([release, due - duration]), _STEPS // len(jobs)):
+        rises_for = np.minimum(duration, release + duration - start)
+        left = rises_for > 0
+        rises_at = np.maximum(due - duration - start, 0)[left]
+        ends, changes = np.append(rises_at, rises_at + rises_for[left]), np.append(gpus[left], -gpus[left])
+        order = ends.argsort()
+        work = (changes[order].cumsum()[:-1] * np.diff(ends[order])).cumsum()
+        yield (work / ends[order][1:].clip(1)).max(initial=0)
+
+
+def _columns(jobs: list[Job]) -> NDArray[np.float64]:
+    return np.array([(job.release, job.duration, job.due, job.gpus) for job in jobs], float).T
+
+
 def _intervals(jobs: list[Job]) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float64]]]:
     """For the intervals with one start at a time: their lengths, and each job's least work within each of them."""
     if not jobs:
         return
-    release, duration, due, gpus = np.array([(job.release, job.duration, job.due, job.gpus) for job in jobs], float).T
+    release, duration, due, gpus = _columns(jobs)
     most = math.isqrt(_STEPS // len(jobs)) // 2 + 2
     ends = np.union1d(_sample(due, most), _sample(release + duration, most))
     for start in np.union1d(_sample(release, most), _sample(due - duration, most)):

@@ -63,17 +63,19 @@ def answer(problem: Problem, time_limit: float) -> Answer:
     possible = [job for job in problem.jobs if job.latest_start >= job.release and gpus[job]]
     if not possible:
         return Answer(found, None, impossible)
-    # Twice what the jobs would use at once leaves room for fragmentation.
-    copies = math.ceil(2 * peak(at_once(possible)) / min(gpus[job] for job in possible))
-    copies = min(copies, max(1, _MOST_ADDED_NODES // len(problem.nodes)))
-    enlarged = replace(problem, jobs=possible).repeated(1 + copies)
-    larger = plan(enlarged, until)
-    if larger.late:
-        return Answer(found, None, impossible)
-    if not impossible and max(nodes_used(larger.schedule)) < len(problem.nodes):  # The first search missed it.
-        schedule = {job: larger.schedule[twin] for job, twin in zip(possible, enlarged.jobs, strict=True)}
-        found = replace(larger, schedule=schedule)
-    return Answer(found, larger, impossible)
+    # A fleet of several times the peak has room for any fragmentation. A still larger one only slows the search.
+    least = max(bounds.fewest_gpus([job for job in possible if job.due < NEVER]), *(job.gpus for job in possible))
+    for wanted in sorted({4 * least, max(4 * least, 2 * peak(at_once(possible)))}):
+        copies = math.ceil(wanted / min(gpus[job] for job in possible))
+        copies = min(copies, max(1, _MOST_ADDED_NODES // len(problem.nodes)))
+        enlarged = replace(problem, jobs=possible).repeated(1 + copies)
+        if (larger := plan(enlarged, until)).late:
+            continue
+        if not impossible and max(nodes_used(larger.schedule)) < len(problem.nodes):  # The first search missed it.
+            schedule = {job: larger.schedule[twin] for job, twin in zip(possible, enlarged.jobs, strict=True)}
+            found = replace(larger, schedule=schedule)
+        return Answer(found, larger, impossible)
+    return Answer(found, None, impossible)
 
 
 def plan(problem: Problem, until: float) -> Plan:
@@ -118,7 +120,8 @@ class _Solver:
 
     def lower(self, goal: Goal, until: float) -> None:
         """Cheap means first. Each has a share of the time that is left, and what it does not use goes to the next."""
-        for step, share in ((self._sort, 0.7), (self._shuffle, 0.3), (self._solve, 0.9), (self._shuffle, 1)):
+        steps = (self._sort, self._repair, self._shuffle, self._solve, self._repair, self._shuffle)
+        for step, share in zip(steps, (0.4, 0.6, 0.2, 0.9, 0.8, 1), strict=True):
             if not self._settled(goal):
                 with contextlib.suppress(TimeoutError):
                     step(goal, _share(share, until))
@@ -147,9 +150,20 @@ class _Solver:
         if goal == "peak":
             self.search.bisect(self._orders, self.floors[goal], until)
             return
-        for order in self._orders[1:]:
+        jobs, gpus = self._problem.jobs, sum(self._problem.nodes)
+        for order in (search.triaged(jobs, 0.97 * gpus), *self._orders[1:], search.triaged(jobs, 0.85 * gpus)):
             if not self._settled(goal):
                 self.search.attempt(order, NEVER, until)
+
+    def _repair(self, goal: Goal, until: float) -> None:
+        if goal == "late":
+            self.search.repair(NEVER, self.floors[goal], until)
+            return
+        stride = self.search.peak
+        while stride and not self._settled(goal) and time.monotonic() < until:
+            stride = min(stride, math.ceil((self.search.peak - self.floors[goal]) / 6))
+            if not self.search.repair(self.search.peak - stride, 0, _share(0.5, until)):
+                stride //= 2
 
     def _shuffle(self, goal: Goal, until: float) -> None:
         if goal == "late":

@@ -80,12 +80,13 @@ class Report:
         if impossible:
             lines.append(f"More of these nodes would not help {count(len(impossible), 'job')}.")
         if enough:
-            size = f"{count(enough.peak, 'GPU')} on {count(len(nodes_used(enough.schedule)), 'node')}"
+            proof = _proof(enough.proven, f"at least {enough.gpus_bound:,} are needed")
+            nodes = count(len(nodes_used(enough.schedule)), "node")
             subject = (
                 "The others can all be in time with" if impossible else "A larger fleet would meet every deadline with"
             )
             subject = subject if plan.late else "Every deadline is met with"
-            lines.append(f"{subject} {size} ({_proof(enough.proven, f'at least {enough.gpus_bound:,} are needed')}).")
+            lines.append(f"{subject} {count(enough.peak, 'GPU')} ({proof}), on {nodes}.")
         return [*lines, f"If no job waited, the peak would be {count(self.at_once, 'GPU')}."]
 
     def tables(self, most: int) -> list[Table]:

@@ -1,11 +1,13 @@
 """Greedy schedules: take the jobs in some order, and give each the first slot that is in time and under a cap."""
 
+import heapq
 import random
 import time
 from dataclasses import dataclass, field
 
 from vez.planning.board import Board
 from vez.planning.problem import NEVER, Job, Problem, Schedule, grain, peak, uses
+from vez.planning.repair import Repair
 
 _PATIENCE = 150
 """How many orders in a row may fail to do better."""
@@ -20,6 +22,21 @@ def orders(jobs: list[Job]) -> list[list[Job]]:
         sorted(jobs, key=lambda job: (job.gpus * job.duration, job.due)),
         sorted(jobs, key=lambda job: (job.release, job.latest_start)),
     ]
+
+
+def triaged(jobs: list[Job], gpus: float) -> list[Job]:
+    """By deadline, but whenever the work due by then is too much, its largest job goes last (Moore and Hodgson)."""
+    order, first = sorted(jobs, key=lambda job: job.due), min(job.release for job in jobs)
+    kept: list[tuple[int, int, int]] = []
+    work, given_up = 0, set()
+    for place, job in enumerate(order):
+        heapq.heappush(kept, (-job.gpus * job.duration, job.priority, place))
+        work += job.gpus * job.duration
+        if work > gpus * (job.due - first):
+            less, _, largest = heapq.heappop(kept)
+            work += less
+            given_up.add(order[largest])
+    return sorted(jobs, key=lambda job: (job in given_up, job.due, -job.gpus, -job.duration))
 
 
 @dataclass
@@ -59,6 +76,13 @@ class Search:
                     low = cap + step
                 cap = (low + self.peak) // (2 * step) * step
 
+    def repair(self, cap: int, enough: int, until: float) -> bool:
+        """Returns whether at most `enough` jobs came to be late under the cap."""
+        repair = Repair(self.problem, self.best, cap, self._chance)
+        done = repair.run(enough, until)
+        self.offer(repair.best)
+        return done
+
     def reorder(self, cap: int, enough: int, until: float, order: list[Job] | None = None) -> bool:
         """Move late jobs forward in the order, again and again. Returns whether at most `enough` came to be late."""
         order = order or sorted(self.problem.jobs, key=lambda job: self.best[job].start if job in self.best else NEVER)
@@ -76,7 +100,8 @@ class Search:
     def _promote(self, order: list[Job], late: list[Job]) -> list[Job]:
         places: dict[Job, float] = {job: place for place, job in enumerate(order)}
         for job in self._chance.sample(late, self._chance.randint(1, len(late))):
-            places[job] = self._chance.uniform(-1, places[job])
+            first_rival = next(place for place, other in enumerate(order) if other.due > job.release)
+            places[job] = self._chance.uniform(first_rival - 1, places[job])
         return sorted(order, key=places.__getitem__)
 
 
