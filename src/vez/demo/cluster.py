@@ -6,16 +6,25 @@ A job is named `namespace/name`.
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from vez import kube
-from vez.api import kinds, quantity
+from vez.api import kinds, names, quantity, times
 from vez.api.core import Pod
 from vez.api.kinds import Kind, M
 from vez.api.meta import Condition, find_condition, is_true
 from vez.api.workload import Workload
 from vez.demo.narrator import Rack
 from vez.sandbox.fleet import GPU, RACK
+
+
+class Timeline(NamedTuple):
+    """What the cluster has recorded of a finished job, in whole seconds."""
+
+    submitted: float
+    admitted: float
+    finished: float
+    due: float
 
 
 class Cluster:
@@ -29,6 +38,7 @@ class Cluster:
 
         self._nodes = follow(kinds.NODE)
         self._pods = follow(kinds.POD)
+        self._jobs = follow(kinds.JOB)
         self._workloads = follow(kinds.WORKLOAD)
         self._cluster_queues = follow(kinds.CLUSTER_QUEUE)
         self._local_queues = follow(kinds.LOCAL_QUEUE)
@@ -74,6 +84,16 @@ class Cluster:
     def was_evicted(self, job: str) -> bool:
         """Ever, even if it runs again."""
         return bool(self.has(job, "Evicted") or self.has(job, "Evicted", "False"))
+
+    def timeline(self, job: str) -> Timeline:
+        """Of a job that has a deadline and has finished."""
+        namespace, _, name = job.partition("/")
+        metadata = self._jobs[namespace, name].metadata
+        conditions = filter(None, (self.has(job, each) for each in ("QuotaReserved", "Finished")))
+        stamps = (metadata.creation_timestamp, *(each.last_transition_time for each in conditions))
+        submitted, admitted, finished = (times.parse_time(each or "") for each in stamps)
+        due = times.parse_moment(metadata.annotations[names.DEADLINE_ANNOTATION], submitted)
+        return Timeline(submitted, admitted, finished, due)
 
     def gpus(self, job: str) -> int:
         return sum(map(_gpus, self.pods(job)))

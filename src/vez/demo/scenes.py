@@ -1,5 +1,6 @@
 """The story. A scene is a function whose docstring is its title; add it to `SCENES`, and its manifests to examples/."""
 
+import time
 from collections.abc import Awaitable, Callable
 
 from vez.demo.cluster import Cluster
@@ -135,7 +136,40 @@ async def holds(stage: Stage) -> None:
     await stage.draw()
 
 
-SCENES: list[Callable[[Stage], Awaitable[None]]] = [borrowing, fair_sharing, fragmentation, gang, holds]
+async def deadlines(stage: Stage) -> None:
+    """Four jobs meet their deadlines on half the GPUs, between a service's peaks"""
+    cluster, archives, reports = stage.cluster, ["shop/archive-1", "shop/archive-2"], ["shop/report-1", "shop/report-2"]
+    await stage.apply("deadlines/1-queues.yaml")
+    await stage.apply("deadlines/2-reservations.yaml")
+    await stage.say("A service reserves its GPUs for each peak. This scene runs in real time, and a peak starts now.")
+    now = int(time.time())
+    opens, closes = now + 8, now + 46
+    await stage.reserve("next-peak", closes, now + 60)
+    await stage.reserve("peak", now, opens)
+    await stage.apply("deadlines/3-jobs.yaml")
+    reason = await stage.until_waiting(archives[0])
+    await stage.say(f"Four jobs of 2 GPUs arrive, for a quota of {cluster.quota('shop')}. Those due first come last.")
+    await stage.quote(reason)
+
+    # A pause for reading may outlast a run, so what happened is taken from the records.
+    await stage.until_finished(*reports, *archives)
+    seen = {job: cluster.timeline(job) for job in (*reports, *archives)}
+    times = seen.values()
+    stage.expect("all to arrive during the peak, and wait", all(t.submitted < opens <= t.admitted for t in times))
+    first, second = ([seen[job].admitted for job in jobs] for jobs in (reports, archives))
+    stage.expect("the reports to go first", max(first) < min(second))
+    stage.expect("each to finish before its deadline", all(each.finished < each.due for each in times))
+    stage.expect("all to finish before the next peak", all(each.finished < closes for each in times))
+    stage.expect("no job to be evicted", not any(map(cluster.was_evicted, seen)))
+    await stage.say(f"In seconds after the peak's end, with the next one at {closes - opens}:")
+    rows = {job: [moment - opens for moment in each[1:]] for job, each in seen.items()}
+    await stage.quote(
+        "\n".join("{:<15} ran from {:2.0f} to {:2.0f}, due at {:2.0f}".format(job, *row) for job, row in rows.items())
+    )
+    await stage.say("The reports overtook the archives, and all four were in time. At once they would need 8 GPUs.")
+
+
+SCENES: list[Callable[[Stage], Awaitable[None]]] = [borrowing, fair_sharing, fragmentation, gang, holds, deadlines]
 
 
 async def play(plane: ControlPlane, narrator: Narrator) -> None:

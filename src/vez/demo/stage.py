@@ -1,12 +1,14 @@
 """What a scene can do: apply an example, end a job, wait for the cluster to show something, and insist on it."""
 
 import asyncio
+import json
 import shlex
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from vez.api.times import format_time
 from vez.demo.cluster import Cluster
 from vez.demo.narrator import Narrator
 from vez.sandbox import pod_script
@@ -41,10 +43,14 @@ class Stage:
         [namespace] = {job.partition("/")[0] for job in jobs}
         names = ",".join(job.partition("/")[2] for job in jobs)
         selector = f"job-name={names}" if len(jobs) == 1 else f"job-name in ({names})"
-        command = ["annotate", "pods", "-n", namespace, "-l", selector, "--overwrite", f"{pod_script.RUN_TIME}=0s"]
-        self._narrator.command(shlex.join(["kubectl", *command]))
-        await self._kubectl(*command)
-        await self.until(f"{', '.join(jobs)} to finish", lambda: all(self.cluster.has(job, "Finished") for job in jobs))
+        annotation = f"{pod_script.RUN_TIME}=0s"
+        await self._show_and_run("annotate", "pods", "-n", namespace, "-l", selector, "--overwrite", annotation)
+        await self.until_finished(*jobs)
+
+    async def reserve(self, name: str, start: float, end: float) -> None:
+        """Move a Reservation to these times."""
+        patch = json.dumps({"spec": {"start": format_time(start), "end": format_time(end)}})
+        await self._show_and_run("patch", "reservation", name, "--type", "merge", "-p", patch)
 
     async def clear(self) -> None:
         await self._kubectl("delete", "jobs", "--all", "--all-namespaces")
@@ -55,6 +61,9 @@ class Stage:
 
     async def until_running(self, *jobs: str) -> None:
         await self.until(f"{', '.join(jobs)} to run", lambda: all(map(self.cluster.runs, jobs)))
+
+    async def until_finished(self, *jobs: str) -> None:
+        await self.until(f"{', '.join(jobs)} to finish", lambda: all(self.cluster.has(job, "Finished") for job in jobs))
 
     async def until_waiting(self, job: str, saying: str = "") -> str:
         """Returns the reason that the job's Workload gives, once that has these words in it."""
@@ -77,6 +86,10 @@ class Stage:
     def expect(self, what: str, holds: object) -> None:
         if not holds:
             raise Surprise(f"expected {what}")
+
+    async def _show_and_run(self, *arguments: str) -> None:
+        self._narrator.command(shlex.join(["kubectl", *arguments]))
+        await self._kubectl(*arguments)
 
     async def _kubectl(self, *arguments: str) -> None:
         result = await asyncio.to_thread(self._plane.kubectl, *arguments)
