@@ -272,7 +272,7 @@ def test_a_dry_run_forecasts_and_makes_nothing(sandbox: ControlPlane, admin: Use
     for user in (admin, viewer):
         result = user(*flags, "--topology", "rack", "--", "python", "-u", "a b")
         assert result.code == 0
-        assert "# Not submitted: 8 GPUs in queue gpus, at position 4." in result.out
+        assert "# Not submitted: 8 GPUs in queue gpus, at position 3." in result.out
         assert "# Expected start: in " in result.out
     assert "you lack the right to create jobs (batch) in namespace vision" in result.err
     pod = yaml.safe_load(result.out)["spec"]["template"]

@@ -44,3 +44,10 @@ def test_a_large_fleet_is_drawn_by_rack() -> None:
     assert lines[2] == "├─ r0 160 80 80 20 40" + " ■■■■▒!!·" * 8
     assert sum(each.count("■■■■▒!!·") for each in lines) == 40
     assert "(no topology) 4 0 0 4 xxxx" in lines
+
+
+def test_a_narrow_terminal_loses_only_as_many_spare_columns_as_it_must(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "12")
+    header, _ = layout.columns(("NAME", "QUEUE", "END"), [["train", "gpus", "in 5m"]], spare=("END", "QUEUE"))
+    assert header.plain == "NAME   QUEUE"

@@ -60,7 +60,8 @@ def _draw(found: Change) -> Iterator[Text]:
         for verb, _, jobs in effects
         if jobs
     ]
-    yield from prose(f"Applied now, it would {' and '.join(totals) or 'start, evict and strand no job'}.", "bold")
+    *others, last = totals or ["start, evict and strand no job"]
+    yield from prose(f"Applied now, it would {', '.join(others) + ' and ' if others else ''}{last}.", "bold")
     if not found.complete:
         yield from prose(
             "So much would happen that the end of it was not reached; more jobs may be affected.", "yellow"

@@ -19,6 +19,7 @@ T = TypeVar("T")
 Cell = Text | str | int | None
 
 _PROSE_WIDTH = 100
+_GAP = "  "
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 
@@ -31,7 +32,7 @@ def prose(text: str, style: str = "", indent: str = "") -> Iterator[Text]:
     """A terminal gets it wrapped. A pipe gets each sentence whole, for grep."""
     wrapped = textwrap.wrap(
         text,
-        _prose_width(),
+        _screen_width(_PROSE_WIDTH),
         initial_indent=indent,
         subsequent_indent=" " * len(indent),
         break_long_words=False,
@@ -40,20 +41,25 @@ def prose(text: str, style: str = "", indent: str = "") -> Iterator[Text]:
     return (line(each, style) for each in wrapped)
 
 
-def _prose_width() -> int:
-    return min(_PROSE_WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else sys.maxsize
+def _screen_width(most: int = sys.maxsize) -> int:
+    return min(most, shutil.get_terminal_size().columns) if sys.stdout.isatty() else sys.maxsize
 
 
-def columns(header: Sequence[str], rows: Sequence[Sequence[Cell]], numbers: Collection[str] = ()) -> Iterator[Text]:
-    """A column in which no row has anything is left out. Those of `numbers` are set to the right."""
+def columns(
+    header: Sequence[str], rows: Sequence[Sequence[Cell]], numbers: Collection[str] = (), spare: Sequence[str] = ()
+) -> Iterator[Text]:
+    """Those of `numbers` are set to the right. Empty ones are left out, and so are `spare` ones, until the rest fit."""
     table = [[line(each, "dim") for each in header], *([_text(cell) for cell in row] for row in rows)]
     used = [index for index in range(len(header)) if any(row[index] for row in table[1:])]
     widths = {index: max(row[index].cell_len for row in table) for index in used}
+    for name in spare:
+        if sum(widths.values()) + len(_GAP) * (len(widths) - 1) > _screen_width():
+            widths.pop(header.index(name), None)
     for row in table:
         for index, width in widths.items():
             pad = row[index].pad_left if header[index] in numbers else row[index].pad_right
             pad(width - row[index].cell_len)
-        joined = Text("  ").join(row[index] for index in used)
+        joined = Text(_GAP).join(row[index] for index in widths)
         joined.rstrip()
         yield joined
 

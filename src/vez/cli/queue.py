@@ -48,7 +48,7 @@ def _draw(found: Listing, selector: str) -> Iterator[Text]:
         return
     clock = Clock(found.now)
     rows = [[None if found.namespace else job.namespace, *_row(job, clock)] for job in found.jobs]
-    yield from columns(_HEADER, rows, numbers=("GPUS", "POS", "WAITED"))
+    yield from columns(_HEADER, rows, numbers=("GPUS", "POS", "WAITED"), spare=("END", "QUEUE", "REASON", "STATE"))
     yield line()
     yield from prose(_totals(found.jobs))
     unknowns = Counter(

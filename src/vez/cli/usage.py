@@ -60,9 +60,12 @@ def _draw(found: Usage, all_resources: bool) -> Iterator[Text]:
         rows.append([Text.assemble(name, line(account.name)), kind, *first, share, *_activity(account)])
         rows += [[line(stem, "dim"), None, *each, None, None, None, None] for each in rest]
     yield from columns(_HEADER, rows, _NUMBERS)
-    yield line()
-    units = "Amounts are GPUs. " if gpus_only else ""
-    yield from prose(f"{units}Past usage fades with time, and whoever has less of it goes first.", "dim")
+    notes = ["Amounts are GPUs."] if gpus_only else []
+    if any(row[-1] for row in rows):
+        notes.append("Past usage fades with time; the less of it, the sooner a job's turn.")
+    if notes:
+        yield line()
+        yield from prose(" ".join(notes), "dim")
 
 
 def _activity(account: Account) -> list[Cell]:

@@ -90,6 +90,8 @@ def state_of(record: Record, told: JobReport | None, now: float) -> JobState:
             in_time = state.state == "Succeeded" and (state.ended or "") <= state.deadline
             state.outlook = "Met" if in_time else "Missed"
     elif told and told.running == (state.state in ("Running", "Starting")):
+        if record.job is None:  # The user may have no right to list the job that has the annotation.
+            state.deadline = state.deadline or told.deadline
         _add_forecast(state, told)
     else:
         state.unknown = NOT_REPORTED if record.workload else _NOT_QUEUED
