@@ -130,15 +130,18 @@ async def test_a_deadline_that_cannot_be_met_is_said_at_once_and_the_job_still_r
     assert await eventually(lambda: metric(cluster, team, "vez_deadlines_total", outcome="met")) == 1
 
 
-async def test_a_job_that_waits_behind_a_long_one_is_told_that_it_will_be_late(team: Team) -> None:
-    await team.submit("long", annotations={DURATION: "9h"})
+@pytest.mark.parametrize("deadline", ["3h", "80h"], ids=["urgent", "found by a forecast"])
+async def test_a_job_that_waits_behind_a_long_one_is_late_until_that_ends(team: Team, deadline: str) -> None:
+    await team.submit("long", annotations={DURATION: "99h"})
     began = await admitted_at(team, "long")
 
-    await team.submit("due", annotations={DURATION: "1h", DEADLINE: "3h"})
+    await team.submit("due", annotations={DURATION: "1h", DEADLINE: deadline})
 
     message = condition(await team.workload("due", has(AT_RISK)), AT_RISK)["message"]
     [finish] = re.findall(r"earliest finish is (\S+),", message)
-    assert parse_time(finish) == pytest.approx(began + 10 * HOUR, abs=30)
+    assert parse_time(finish) == pytest.approx(began + 100 * HOUR, abs=30)
+    await team.delete("Job", "long", propagation="Background")
+    await team.workload("due", has(AT_RISK, "False"))
 
 
 async def test_a_job_starts_by_itself_at_its_not_before(team: Team) -> None:

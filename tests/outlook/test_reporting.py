@@ -54,6 +54,18 @@ def test_only_the_time_of_a_report_changes_while_nothing_happens():
     assert reports(world)["ns"].jobs == before
 
 
+@pytest.mark.parametrize(("policy", "late"), [(True, {"due": 100}), (False, {})])
+def test_a_job_is_late_for_its_place_in_line_only_under_a_policy(policy, late):
+    world = cluster(policy=policy)
+    submit(world, "running", 8, 99)
+    submit(world, "due", 8, 1, deadline=80 * HOUR)
+    submit(world, "relaxed", 8, 2, deadline=200 * HOUR)
+
+    found = outlook.Outlook(world.engine.snapshot(), {}).late()
+
+    assert {key: round(each.earliest_finish / HOUR) for key, each in found.items()} == late
+
+
 def test_a_report_is_bounded_in_jobs_and_in_bytes_and_still_counts_them_all(monkeypatch):
     monkeypatch.setattr(reporting, "MAX_WAITING", 5)
     world = cluster()

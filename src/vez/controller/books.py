@@ -20,7 +20,7 @@ from vez.controller.jobs.base import Job
 from vez.controller.mirror import is_stale
 from vez.controller.ticket import Booking, Eviction, Offer, Ticket
 from vez.engine import Engine
-from vez.engine.spec import Admit, Decision, Evict, WorkloadSpec
+from vez.engine.spec import Admit, Decision, Evict, Lateness, WorkloadSpec
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +43,8 @@ class Books:
         """Those that the engine knows."""
         self.unchecked: set[Ticket] = set()
         """Those that hold quota and wait for admission checks."""
+        self.foreseen: dict[str, Lateness] | None = None
+        """The waiting jobs that the latest forecasts find late, once there are any forecasts."""
         self._by_pod: dict[str, Ticket] = {}  # By UID. A pod stays with its ticket, whatever becomes of its annotation.
         self._label_keys: frozenset[str] = frozenset()  # Those that a Policy names. The engine gets no others.
         self._stir = stir
@@ -52,6 +54,13 @@ class Books:
         if ticket is None:
             ticket = self.tickets[namespace, name] = Ticket(namespace, name)
         return ticket
+
+    def lateness(self, ticket: Ticket) -> Lateness | None:
+        """The engine knows at once, but plans only for a few urgent jobs. Forecasts reach the rest of the line."""
+        if known := self.engine.lateness(ticket.key):
+            return known
+        late = self.foreseen.get(ticket.key) if self.foreseen and ticket.booking is None else None
+        return late if late and ticket.spec and late.deadline == ticket.spec.timing.deadline else None
 
     def see_job(self, ticket: Ticket, job: Job | None) -> None:
         if job is None:

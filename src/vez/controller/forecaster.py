@@ -22,6 +22,7 @@ import msgspec
 from vez import outlook
 from vez.api.report import QueueReport
 from vez.engine.snapshot import Snapshot
+from vez.engine.spec import Lateness
 
 _CHUNK = 500
 _LISTS = ("objects", "entries", "pods")
@@ -41,6 +42,8 @@ class Draft(NamedTuple):
 
 class Answer(NamedTuple):
     drafts: list[Draft]
+    late: dict[str, Lateness]
+    """The waiting jobs that are expected to miss their deadline, by key."""
     cpu_seconds: float
 
 
@@ -100,6 +103,10 @@ def _receive(source: IO[bytes]) -> Any:
     return snapshot, jobs
 
 
+def _look(ahead: outlook.Outlook) -> tuple[list[Draft], dict[str, Lateness]]:
+    return list(map(_draft, ahead.reports())), ahead.late()
+
+
 def _draft(report: QueueReport) -> Draft:
     body = msgspec.json.encode(report)
     timeless = body.replace(msgspec.json.encode(report.computed), b"now")
@@ -122,9 +129,9 @@ def _serve(parent: int) -> None:
     accounted = 0.0
     with contextlib.suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
         while True:
-            drafts = list(map(_draft, outlook.reports(*_receive(sys.stdin.buffer))))
+            drafts, late = _look(outlook.Outlook(*_receive(sys.stdin.buffer)))
             before, accounted = accounted, time.process_time()
-            answer = msgspec.msgpack.encode(Answer(drafts, accounted - before))
+            answer = msgspec.msgpack.encode(Answer(drafts, late, accounted - before))
             sys.stdout.buffer.write(len(answer).to_bytes(_HEADER_BYTES) + answer)
             sys.stdout.buffer.flush()
             gc.collect()

@@ -73,7 +73,7 @@ class Leader:
         self._events = Events(client, notices)
         self._queues = Queues(client, mirror, self._books, statuses)
         self._diary = Diary(client, mirror, self._books, statuses)
-        self._reporter = Reporter(client, self._books, reports, self._runner.busy)
+        self._reporter = Reporter(client, self._books, reports, self._runner)
         self._gangs = Gangs(client, self._books)
         steps = Steps(client, mirror, self._books, self._events, config.integrations.label_keys_to_copy)
         self._lifecycle = Lifecycle(

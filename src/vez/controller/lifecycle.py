@@ -187,12 +187,13 @@ class Lifecycle:
         return Step(partial(self._steps.explain, kind=kind, reason=reason, message=message), self._reasons)
 
     def _deadline(self, ticket: Ticket, workload: Workload) -> Step | None:
-        engine = self._books.engine
-        lateness = engine.lateness(ticket.key)
+        books = self._books
+        lateness = books.lateness(ticket)
         if (lateness is not None) == holds(workload, transitions.DEADLINE_AT_RISK):
             return None
-        # An engine that has only just been told of the job, as after a restart, has yet to find it late.
-        left = _UNDECIDED_SECONDS if lateness is None and engine.busy else ticket.deadline_after - time.time()
+        # Just after a restart, the engine and the forecasts have yet to find the job late.
+        undecided = books.engine.busy or (ticket.booking is None and books.foreseen is None)
+        left = _UNDECIDED_SECONDS if lateness is None and undecided else ticket.deadline_after - time.time()
         if left > 0:
             self._wake_in(ticket, left)
             return None

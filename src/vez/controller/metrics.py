@@ -37,9 +37,9 @@ class Gauges(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         late: Tally[tuple[str, str]] = Tally()
-        for key, ticket in self._books.by_key.items():
+        for ticket in self._books.by_key.values():
             if (spec := ticket.spec) and spec.timing.deadline is not None:
-                late[spec.namespace, spec.queue] += self._books.engine.lateness(key) is not None
+                late[spec.namespace, spec.queue] += self._books.lateness(ticket) is not None
         help = "Jobs that wait or run, and are not expected to meet their deadline"
         gauge = GaugeMetricFamily("vez_deadlines_at_risk", help, labels=_QUEUE)
         for queue, count in late.items():

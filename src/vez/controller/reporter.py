@@ -5,7 +5,6 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable
 from functools import partial
 
 import msgspec
@@ -15,11 +14,12 @@ from vez.api import kinds
 from vez.api.report import QueueReport
 from vez.controller.books import Books
 from vez.controller.chores import Chores
-from vez.controller.forecaster import Died, Draft, Forecaster
+from vez.controller.forecaster import Answer, Died, Draft, Forecaster
 from vez.controller.mirror import Key
 from vez.controller.overwriting import Overwriter
-from vez.controller.runner import pause_after
+from vez.controller.runner import Runner, pause_after
 from vez.controller.ticket import Ticket
+from vez.engine.spec import Lateness
 from vez.outlook import JobRef
 
 log = logging.getLogger(__name__)
@@ -51,11 +51,11 @@ class _Allowance:
 
 
 class Reporter:
-    def __init__(self, client: kube.Client, books: Books, chores: Chores, busy: Callable[[], bool]) -> None:
+    def __init__(self, client: kube.Client, books: Books, chores: Chores, runner: Runner) -> None:
         self.outdated = asyncio.Event()
         self._books = books
         self._chores = chores
-        self._busy = busy
+        self._runner = runner
         self._forecaster = Forecaster()
         self._overwriter = Overwriter(client, kinds.QUEUE_REPORT)
         self._cpu = _Allowance(_CPU_SHARE, _CPU_SECONDS_SAVED)
@@ -103,7 +103,7 @@ class Reporter:
         began = last_busy = time.monotonic()
         while True:
             now, jobs = time.monotonic(), len(self._books.by_key)
-            last_busy = now if self._busy() else last_busy
+            last_busy = now if self._runner.busy() else last_busy
             patience = min(_LEAST_PATIENCE + _PATIENCE_A_JOB * jobs, _MOST_PATIENCE)
             if now - last_busy >= _LEAST_LULL + _LULL_A_JOB * jobs or now - began >= patience:
                 return
@@ -116,11 +116,17 @@ class Reporter:
         snapshot = self._books.engine.snapshot()
         jobs = {key: _job_of(ticket) for key, ticket in self._books.by_key.items()}
         self._cpu.spend(time.process_time() - began)
-        drafts: list[Draft] = []
+        answer = Answer([], {}, 0.0)
         if any(isinstance(each, kinds.LOCAL_QUEUE.model) for each in snapshot.objects):
-            drafts, cpu_seconds = await self._forecaster.ask(snapshot, jobs)
-            self._cpu.spend(cpu_seconds)
-        self._publish({(draft.namespace, draft.name): draft for draft in drafts})
+            answer = await self._forecaster.ask(snapshot, jobs)
+        self._cpu.spend(answer.cpu_seconds)
+        self._publish({(draft.namespace, draft.name): draft for draft in answer.drafts})
+        self._foresee(answer.late)
+
+    def _foresee(self, late: dict[str, Lateness]) -> None:
+        before, self._books.foreseen = self._books.foreseen or {}, late
+        for ticket in filter(None, map(self._books.by_key.get, before | late)):
+            self._runner.wake(ticket)
 
     def _publish(self, drafts: dict[Key, Draft]) -> None:
         now = time.monotonic()

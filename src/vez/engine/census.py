@@ -99,6 +99,10 @@ class Census:
             claiming=workload.victims is not None,
         )
 
+    def heeds_deadline(self, key: str) -> bool:
+        queue = self._roster.workloads[key].local.queue
+        return bool(queue and queue.rules and queue.rules.spec.deadlines.enabled)
+
     def line(self, cluster_queue: str) -> list[str]:
         """Who waits in it, in order. Those whose victims are leaving come first; those set aside are not in it."""
         queue = self._catalog.queues.get(cluster_queue)

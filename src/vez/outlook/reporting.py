@@ -15,7 +15,7 @@ from vez.api.meta import ObjectMeta, OwnerReference
 from vez.api.queues import LocalQueue
 from vez.engine.census import NodeUse
 from vez.engine.snapshot import Snapshot
-from vez.engine.spec import is_gpu
+from vez.engine.spec import Lateness, is_gpu
 from vez.outlook import advice, rivals
 from vez.outlook.forecasts import Forecast, Forecaster, Range
 from vez.outlook.present import Present, runs
@@ -75,6 +75,16 @@ class Outlook:
             told.ahead = self._ahead(key, private=False)
             self._advise(told, advice.ample(self._present.snapshot))
         return told
+
+    def late(self) -> dict[str, Lateness]:
+        """The waiting jobs that are expected to miss a deadline which their Policy heeds."""
+        present = self._present
+        return {
+            key: Lateness(deadline, each.finish.expected)
+            for key, each in self._forecasts.items()
+            if each.start and each.finish and each.prospect == "Late" and present.census.heeds_deadline(key)
+            if (deadline := present.entries[key].spec.timing.deadline) is not None
+        }
 
     def _job(self, key: str) -> report.JobReport:
         present, forecast = self._present, self._forecasts[key]
