@@ -125,6 +125,7 @@ def test_the_page_stands_alone_and_names_stay_text(trace, tmp_path):
     [
         ("x,a,0,soon,2,60", ONE_NODE, r"jobs.csv:3: duration is not a duration .*\"soon\""),
         ("x,a,0,60,2,90m", ONE_NODE, r"jobs.csv:3: deadline is not a time"),
+        ("x,a,0,60,,60", ONE_NODE, "jobs.csv:3: no GPUs"),
         ("", (), "describe the fleet with --nodes and --gpus-per-node"),
         ("", ("--nodes", 1), "give both"),
         ("", (*ONE_NODE, "--until", "tomorrow"), '--until: "tomorrow" is not a time'),

@@ -16,6 +16,9 @@ class Board:
         most = 2 * (len(problem.jobs) + len(problem.ceilings) + spare) + 2
         self._exemptions = problem.exemptions
         self._largest = max(problem.nodes)
+        self._nodes = len(problem.nodes)
+        self._touched = 0
+        """No job was ever booked on the nodes from here on."""
         self._spans = 1
         self._starts = np.full(most, NEVER)
         self._starts[0] = -NEVER
@@ -42,11 +45,15 @@ class Board:
         if job.gpus_per_pod > self._largest:
             return None
         start, latest = job.release, min(by, NEVER - 1) - job.duration
+        # On a large fleet, the first nodes nearly always do.
+        near = self._touched + job.pods
+        widths = (near, self._nodes) if 2 * near < self._nodes else (self._nodes,)
         while job.gpus <= cap and (start := self._under_cap(job, start, latest, cap)) <= latest:
             first, last = self._span(start), self._span(start + job.duration - 1)
-            room = self._room(job, self._rows[first : last + 1])
-            if (fit := room.min(axis=0) // job.gpus_per_pod).sum() >= job.pods:
-                return Slot(start, _first_fit(fit, job.pods))
+            for width in widths:
+                room = self._room(job, self._rows[first : last + 1], width)
+                if (fit := room.min(axis=0) // job.gpus_per_pod).sum() >= job.pods:
+                    return Slot(start, _first_fit(fit, job.pods))
             # A later start also covers the last of these spans. Skip those from which it is no better up to there.
             to_the_end = np.minimum.accumulate(room[::-1]) // job.gpus_per_pod
             start = int(self._starts[last + 1 - np.count_nonzero(to_the_end.sum(axis=1) >= job.pods)])
@@ -55,6 +62,7 @@ class Board:
     def book(self, job: Job, slot: Slot, times: int = 1) -> None:
         """With -1, it takes the booking back."""
         spans = self._cut(slot.start, slot.start + job.duration)
+        self._touched = max(self._touched, max(slot.pods) + 1)
         self._used[spans] += times * job.gpus
         taken = np.array([*slot.pods.values()], np.int16) * (times * job.gpus_per_pod)
         for layer in self._layers(job):
@@ -71,12 +79,12 @@ class Board:
         gaps = np.flatnonzero(self._starts[full[1:]] - self._starts[full[:-1] + 1] >= job.duration)
         return int(self._starts[full[gaps[0] if len(gaps) else -1] + 1])
 
-    def _room(self, job: Job, rows: NDArray[np.intp]) -> NDArray[np.int16]:
-        room: NDArray[np.int16] = self._free[0][rows]
+    def _room(self, job: Job, rows: NDArray[np.intp], width: int) -> NDArray[np.int16]:
+        room: NDArray[np.int16] = self._free[0, rows, :width]
         for layer in self._layers(job)[1:]:
-            np.minimum(room, self._free[layer][rows], out=room)
+            np.minimum(room, self._free[layer, rows, :width], out=room)
         if job.nodes is not None:
-            room *= _mask(job.nodes, room.shape[1])
+            room *= _mask(job.nodes, self._nodes)[:width]
         return room
 
     def _layers(self, job: Job) -> list[int]:

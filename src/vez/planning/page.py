@@ -12,7 +12,8 @@ _MOST_JOBS = 50
 _MOST_NODES = 32
 _MOST_BLOCKS = 3000
 _MOST_ROWS = 1000
-_UNITS = (("Days", 86400), ("Hours", 3600), ("Minutes", 60), ("Seconds", 1))
+_UNITS = (("Days", 86400, 4 * 86400), ("Hours", 3600, 2 * 3600), ("Minutes", 60, 180), ("Seconds", 1, 0))
+"""Each with its seconds, and the shortest plan that is drawn in it."""
 _KINDS = {
     "Waits": charts.COLOURS[0] + "40",
     "Reserved": charts.COLOURS[0] + "90",
@@ -38,7 +39,7 @@ class _Page:
     def __init__(self, report: Report) -> None:
         self._report = report
         length = (report.end - report.start) / SECOND
-        unit, self._unit = next((each for each in _UNITS if length > 2 * each[1]), _UNITS[-1])
+        unit, self._unit = next((name, seconds) for name, seconds, least in _UNITS if length >= least)
         label = f"{unit} from {report.moment(report.start)}{' UTC' if report.dated else ''}"
         self._axis = charts.Axis(label, 1.01 * self._x(report.end))
 

@@ -1,6 +1,7 @@
 """Greedy schedules: take the jobs in some order, and give each the first slot that is in time and under a cap."""
 
 import heapq
+import math
 import random
 import time
 from dataclasses import dataclass, field
@@ -74,7 +75,7 @@ class Search:
             while low < self.peak:
                 if self.attempt(order, cap, until):
                     low = cap + step
-                cap = (low + self.peak) // (2 * step) * step
+                cap = math.isqrt(low * self.peak) // step * step
 
     def repair(self, cap: int, enough: int, until: float) -> bool:
         """Returns whether at most `enough` jobs came to be late under the cap."""

@@ -112,7 +112,7 @@ def timeline(
             own = [(x0, x1, y, y + height) for x0, x1, y, height, each, _ in blocks if each == kind and x0 < x1]
             if shapes := [[(x0, y0), (x1, y0), (x1, y1), (x0, y1)] for x0, x1, y0, y1 in own]:
                 axes.add_collection(
-                    PolyCollection(shapes, facecolors=colour, edgecolors=_INK, linewidths=0.2, label=kind)
+                    PolyCollection(shapes, facecolors=colour, edgecolors="#0008", linewidths=0.4, label=kind)
                 )
         for start, end, top, height, _, label in blocks:
             if label and height * row_height > 0.14 and (end - start) / time.end > (len(label) + 1) / 110:

@@ -24,7 +24,7 @@ _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
 
 def reader(records: Records, hints: Hints, decimal: str) -> Callable[[str, str], float]:
     """A function from a field and its text to seconds, which raises ValueError for text that is not on this clock."""
-    lead = next((field for field in ("submit", "deadline", "not_before") if field in records.columns), "submit")
+    lead = next((field for field in ("submit", "deadline", "not_before") if any(records.cells(field))), "submit")
     texts, values = [text for _, text in records.cells(lead)], []
     for text in texts:
         with contextlib.suppress(ValueError):

@@ -128,7 +128,7 @@ class _Reader:
             pods = pods or math.ceil(total / node)
             each = total / pods
         else:
-            raise NotAJob("no GPUs")
+            raise NotAJob("no GPUs") if 0 in (each, total) else Unusable("no GPUs")
         if pods * each > MAX_GPUS or max(pods, each) > MAX_GPUS:
             raise Unusable(f"more than {MAX_GPUS:,} GPUs")
         self.rounded += bool(pods % 1 or each % 1)

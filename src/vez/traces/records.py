@@ -37,11 +37,10 @@ class Records:
     first_fault: Skipped | None = None
 
     def skip(self, line: int, why: Unusable) -> None:
-        if why.cause not in self.skipped:
-            self.skipped[why.cause] = Skipped(why.cause, 0, line, show(why.value) if why.value else "")
-        self.skipped[why.cause].rows += 1
+        entry = Skipped(why.cause, 0, line, show(why.value) if why.value else "")
+        self.skipped.setdefault(why.cause, entry).rows += 1
         if not isinstance(why, NotAJob):
-            self.first_fault = self.first_fault or self.skipped[why.cause]
+            self.first_fault = self.first_fault or entry
 
     def cells(self, *fields: str) -> Iterator[tuple[int, str]]:
         """The line and text of every cell of these fields."""
