@@ -233,6 +233,9 @@ def test_diff_finds_starts_evictions_and_stranded_jobs(viewer: User, tmp_path: P
 def test_diff_refuses_what_it_cannot_judge(viewer: User, researcher: User, tmp_path: Path) -> None:
     bad = viewer("diff", "-f", edited(tmp_path, "vision", -1))
     assert bad.code == 2 and f"{tmp_path}/vision.yaml:" in bad.err and "nominalQuota" in bad.err
+    for right, wrong, saying in (("ClusterQueue", "Clusterqueue", "did you mean"), ("vision", "Vi sion", "valid name")):
+        (file := edited(tmp_path, "vision")).write_text(file.read_text().replace(right, wrong))
+        assert saying in viewer("diff", "-f", file).err
     assert "has nothing that bears on the queues" in viewer("diff", "-f", ROOT / "examples/gang/3-gang.yaml").err
     lack = researcher("diff", "-f", QUEUES)
     assert lack.code == 2 and "you lack the right to list nodes, pods, namespaces; jobs (batch);" in lack.err

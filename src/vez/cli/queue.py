@@ -55,7 +55,7 @@ def _draw(found: Listing, selector: str) -> Iterator[Text]:
         job.unknown.message for job in found.jobs if job.state == "Waiting" and job.unknown and not job.start
     )
     for why, jobs in unknowns.items():
-        yield from prose(f"No start is known for {count(jobs, 'job')}: {why}.", "dim")
+        yield from prose(f"Unknown start ({count(jobs, 'job')}): {why}.", "dim")
     if selector:
         yield from prose(*_verdict(found.deadlines))
 

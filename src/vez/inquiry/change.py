@@ -6,12 +6,12 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from vez import outlook
-from vez.api import core, kinds, quantity, review, times
+from vez.api import core, kinds, labels, quantity, review, times
 from vez.api.config.settings import NAMESPACE_NAME_LABEL
 from vez.api.manifests import Manifest
 from vez.api.model import from_dict, to_dict, without_nulls
 from vez.api.queues import ClusterQueue, Cohort
-from vez.api.verdict import alternatives, show
+from vez.api.verdict import Verdict, alternatives, nearest, show
 from vez.engine import ClusterObject, Engine
 from vez.errors import UserError
 from vez.inquiry import cluster
@@ -61,6 +61,9 @@ class Change(Struct):
 
 async def change(reader: Reader, namespace: str, manifests: Sequence[Manifest]) -> Change:
     """`namespace` is that of a LocalQueue which names none."""
+    for each in manifests:
+        if each.kind not in kinds.BY_NAME and (guess := nearest(each.kind, _KINDS, likeness=0.85)):
+            raise UserError(f"{each.where('kind')}: kind is {show(each.kind)}; did you mean {guess}?")
     if not (used := [each for each in manifests if each.kind in _KINDS]):
         raise UserError(f"{manifests[0].path}: has nothing that bears on the queues; give a {alternatives(_KINDS)}")
     if others := sorted({each.kind for each in manifests} - _KINDS.keys()):
@@ -102,12 +105,13 @@ def _decode(
         raise UserError(f"{manifest.where('apiVersion')}: is {show(body['apiVersion'])}; write {kind.api_version}")
     body.pop("status", None)
     body["metadata"]["namespace"] = identity[1]
-    if kind in review.REVIEWED_KINDS:
-        body = review.as_created(kind.name, body) if kind in kinds.KUEUE_KINDS else body
-        verdict = review.review(kind.name, body, to_dict(old) if old else None)
-        if verdict.problems:
-            raise UserError(_located(manifest, verdict.problems[0]))
-        warnings += [_located(manifest, each) for each in verdict.warnings]
+    body = review.as_created(kind.name, body) if kind in kinds.KUEUE_KINDS else body
+    reviewed = kind in review.REVIEWED_KINDS
+    verdict = review.review(kind.name, body, to_dict(old) if old else None) if reviewed else Verdict()
+    labels.check_object_name(manifest.name, "metadata.name", verdict)
+    if verdict.problems:
+        raise UserError(_located(manifest, verdict.problems[0]))
+    warnings += [_located(manifest, each) for each in verdict.warnings]
     try:
         source: ClusterObject = from_dict(body, kind.model)
         Engine(whole.snapshot.config).apply(source)
