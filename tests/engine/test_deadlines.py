@@ -112,6 +112,14 @@ def test_a_deadline_that_the_queue_rules_out_is_said_at_once_and_makes_no_other_
     assert finish_in_time(world, "busy") == {"feasible"}
 
 
+def test_no_room_is_held_for_a_deadline_that_it_would_not_save():
+    world = fleet()
+    run(world, "busy", 8, 5)
+    run(world, "doomed", pods(4, 8), 1, deadline=2 * HOUR)
+    assert holds(world) == {}
+    assert "long" in run(world, "long", 8, 9)
+
+
 def test_lateness_is_taken_back_when_room_comes_early():
     world = full(fleet(), hours=5)
     run(world, "due", 8, 1, deadline=2 * HOUR)

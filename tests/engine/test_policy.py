@@ -139,12 +139,26 @@ def test_no_hold_counts_on_a_service_ending():
 
 
 def test_a_long_wait_earns_a_hold():
-    world = fleet(holds={"after": "1h"})
+    world = fleet(holds={"after": "1h", "firstAfter": "9h"})
     run(world, "small", 8, 9)
     run(world, "large", pods(4, 8), 1)
     assert holds(world) == {}
     world.wait(HOUR)
     assert "large" in holds(world)
+
+
+def test_of_those_that_have_waited_an_hour_the_first_in_line_gets_a_hold():
+    world = fleet()
+    run(world, "small", 8, 9)
+    run(world, "slow", pods(4, 8), 50)
+    run(world, "quick", pods(4, 8), 0.1)
+    world.wait(HOUR / 2)
+    run(world, "quicker", pods(4, 8), 0.05)
+    assert holds(world) == {}
+    world.wait(0.7 * HOUR)
+    assert set(holds(world)) == {"quick"}
+    assert "long" not in run(world, "long", 8, 20)
+    assert world.finish("small") == {"quick"}
 
 
 @pytest.mark.parametrize("end", ["job", "policy", "switch"])

@@ -73,6 +73,7 @@ class RandomWorld(World):
         dice = self.dice
         spec = {name: {"enabled": dice.random() < 0.85} for name in ("order", "holds", "backfill", "preemption")}
         spec["holds"] |= {
+            "firstAfter": dice.choice(["0s", "10s", "1h"]),
             "after": dice.choice(["20s", "168h"]),
             "max": dice.randint(1, 3),
             "maxIdle": dice.choice(["30s", "48h"]),

@@ -16,7 +16,7 @@ def world():
     [
         ([pods(3, 8)], "Needs 24 GPUs of flavor gpu, but its queue can never have more than 16"),
         ([pods(1, 1, requests={"memory": 1})], "ClusterQueue q has no quota for memory; add it to coveredResources"),
-        ([pods(1, 1, required="row")], "gpu has no level row (its levels are block, rack, kubernetes.io/hostname)"),
+        ([pods(1, 1, required="row")], "No flavor suits pod set main: gpu has no level row (its levels are block, rack"),
         ([pods(1, 1, selector={"pool": "tpu"})], "gpu has labels that the pods' node selector or affinity rules out"),
         ([pods(1, 1, selector={"disk": "ssd"})], "None of the 2 nodes of flavor gpu accepts its pods"),
         ([pods(2, 8, required="rack")], "room for 1 of them in one rack, and it would not fit even if every other"),
@@ -80,7 +80,25 @@ def test_missing_queues_and_deactivation(world):
     assert world.why("job").startswith("ClusterQueue absent does not exist")
     assert world.edit("job", queue="q") == {"job"}
     assert world.edit("job", active=False) == set()
-    assert "spec.active" in world.why("job")
+    assert world.why("job") == "The workload is deactivated; set spec.active to true to queue it again"
+
+
+def test_a_flavor_without_nodes():
+    world = World()
+    world.fleet()
+    world.queue("q", 16)
+    world.submit("job", "q", 1)
+    assert world.why("job") == "No node has the labels of flavor gpu and of its topology"
+
+
+def test_room_that_is_held_for_another_job(world):
+    world.apply(manifest("Policy", "p", backfill={"enabled": False}))
+    world.submit("first", "q", 8)
+    world.submit("critical", "q", pods(2, 8), priority=100)
+    world.submit("job", "q", 1)
+    assert world.why("job") == (
+        "It would fit, but the free room is held for a job that has a higher priority, is urgent or has waited long"
+    )
 
 
 def test_a_reason_is_reported_once_for_each_kind(world):

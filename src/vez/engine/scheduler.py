@@ -139,15 +139,11 @@ class Scheduler:
     def _try(self, nomination: Nomination, contended: bool, reserved: bool) -> None:
         """Carry a nomination out, unless an earlier head of this cycle took its room or its victims."""
         workload, queue = nomination.workload, nomination.queue
-        if contended and self._planner.access.restricted and self._still_fits(nomination):
-            # The heads before it may have used up what the holds leave spare.
-            nomination = self._nominate(workload, queue)
-            if not nomination.booking:
-                self._pass_over(queue, workload.shape)
-                return
-        if contended and not self._still_fits(nomination):
-            quota_is_left = not nomination.victims and queue.fits(nomination.assignment.quota)
-            retry = self._nominate(workload, queue) if quota_is_left else None
+        still_fits = not contended or self._still_fits(nomination)
+        # Even where it still fits, the heads before it may have used up what the holds leave spare.
+        if not still_fits or (contended and self._planner.access.restricted):
+            worth_a_retry = still_fits or (not nomination.victims and queue.fits(nomination.assignment.quota))
+            retry = self._nominate(workload, queue) if worth_a_retry else None
             if retry and not (retry.booking or reserved):
                 self._pass_over(queue, workload.shape)
                 return

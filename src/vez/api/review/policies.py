@@ -20,6 +20,7 @@ def check_policy(policy: Policy, verdict: Verdict) -> None:
         _check_positive(text, f"spec.{path}", verdict)
     not_negative = {
         "order.usageHalfLife": spec.order.usage_half_life,
+        "holds.firstAfter": spec.holds.first_after,
         "holds.after": spec.holds.after,
         "deadlines.urgentWithin": spec.deadlines.urgent_within,
         "deadlines.maxLead": spec.deadlines.max_lead,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, insort
+from collections.abc import Iterator
 from itertools import islice
 
 from vez.engine.nomination import Nominator
@@ -13,6 +14,10 @@ from vez.engine.workload import Workload
 
 MAX_HOLDS = 8
 """In the whole fleet. Each is planned around those before it."""
+_LOOKS = 6
+"""How often within `firstAfter` a line is looked at, for a job that has come to wait that long."""
+_MOST_PASSED = 1000
+"""How many newer jobs are passed over in that search."""
 
 _Place = tuple[int, int, int, Workload]
 _Urgent = tuple[int, bool, float, int, Workload]
@@ -46,7 +51,7 @@ class Holders:
     def add(self, workload: Workload, queue: ClusterQueue) -> None:
         if (rules := workload.rules) and rules.spec.holds.enabled:
             self._waiting.setdefault(queue, {}).setdefault(workload.priority, {})[workload] = None
-            self._revisit(queue, workload.spec.created + rules.hold_after)
+            self._revisit(queue, workload.spec.created + min(rules.hold_first_after, rules.hold_after))
             self.moved(workload, queue)
 
     def moved(self, workload: Workload, queue: ClusterQueue) -> None:
@@ -96,6 +101,11 @@ class Holders:
             workload.priority > min(self._priorities, default=math.inf) if least is None else workload.priority >= least
         )
 
+    def holds_anyway(self, workload: Workload, now: float) -> bool:
+        """Whether an urgent job that would be late has another right to a hold."""
+        assert workload.rules
+        return self.is_high(workload) or workload.spec.created + workload.rules.hold_first_after <= now
+
     def choose(self, now: float) -> list[Workload]:
         """In the order in which they are to be planned for."""
         if now >= self.due:
@@ -120,7 +130,7 @@ class Holders:
         self.due = min(at, self.due)
 
     def _choose_in(self, queue: ClusterQueue, now: float) -> list[Workload]:
-        """In each priority: the oldest if it has waited long, then the urgent, and in a high one the first in line."""
+        """In each priority: the oldest if it has waited long, then the urgent, then the first in line."""
         rules, chosen = queue.rules, list[Workload]()
         if rules is None:
             return chosen
@@ -148,10 +158,24 @@ class Holders:
                 if self.is_high(oldest):
                     in_line = filter(eligible, queue.line.in_order(oldest.priority))
                     chosen += list(islice(in_line, rules.spec.holds.max - len(chosen)))
-            if len(chosen) == rules.spec.holds.max:
+                else:
+                    chosen += list(islice(filter(eligible, self._patient(queue, oldest, now)), 1))
+            if len(chosen) >= rules.spec.holds.max:
                 break
         urgent = filter(eligible, (each for *_, each in self._urgent.get(queue, ())))
         chosen += list(islice(urgent, rules.spec.deadlines.max_holds))
         return sorted(
             chosen, key=lambda each: (-each.priority, each not in overdue, self._urgency.get(each, (math.inf,)))
         )
+
+    def _patient(self, queue: ClusterQueue, oldest: Workload, now: float) -> Iterator[Workload]:
+        """Those of its priority that have waited for `firstAfter`, in the order of the line.
+
+        Otherwise a wide job that needs minutes would wait for days, while long and narrow ones take each node that frees.
+        """
+        assert queue.rules
+        patience = queue.rules.hold_first_after
+        self._revisit(queue, max(oldest.spec.created + patience, now + max(patience / _LOOKS, 1.0)))
+        if oldest.spec.created + patience <= now:
+            in_line = islice(queue.line.in_order(oldest.priority), _MOST_PASSED)
+            yield from (each for each in in_line if each.spec.created + patience <= now)

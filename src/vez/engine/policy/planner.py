@@ -134,7 +134,12 @@ class Planner:
         planning = Planning(self.endings, now)
         late = [workload for workload in self._chosen if not self._plan_for(workload, planning, renew, in_time=True)]
         for workload in late:
-            self._plan_for(workload, planning, renew, in_time=False)
+            if self.holders.holds_anyway(workload, now):
+                self._plan_for(workload, planning, renew, in_time=False)
+            else:
+                self._unplanned.discard(workload)
+                if hold := self.holds.get(workload):
+                    self._drop(hold)
         (self._renewals if renew else self._first_plans).spend(planning.steps, now)
         if renew:
             self._plan_at = min((hold.review_at(now) for hold in self.holds.values()), default=math.inf)
@@ -144,10 +149,9 @@ class Planner:
         now, hold = self._agenda.now, self.holds.get(workload)
         fresh = renew or (workload in self._unplanned and now >= self._first_plans.affordable_at)
         plan = self._draft(planning, workload) if fresh else hold.plan if hold else None
-        if plan and workload.urgent:
-            if in_time:
-                self.deadlines.expect(workload, max(plan.start, now))
-            if in_time and plan.start > workload.latest_start:
+        if plan and workload.urgent and in_time:
+            self.deadlines.expect(workload, max(plan.start, now))
+            if plan.start > workload.latest_start:
                 return False
         if fresh:
             self._unplanned.discard(workload)
@@ -164,11 +168,9 @@ class Planner:
     def _draft(self, planning: Planning, workload: Workload) -> Plan | None:
         queue, estimate = workload.local.queue, workload.estimate
         assert queue
-        # One that may evict has a way out if the room does not come; one that only waited long is in no hurry.
-        eager = workload.lane is not None and (
-            workload.urgent
-            or (self.holders.is_high(workload) and queue.spec.preemption.within_cluster_queue == "Never")
-        )
+        # One that may evict has a way out if the room does not come.
+        evicts = self.holders.is_high(workload) and queue.spec.preemption.within_cluster_queue != "Never"
+        eager = workload.lane is not None and (workload.urgent or not evicts)
         reserved = [
             Fixture(partial(each.as_plan, queue), each.reach(estimate))
             for each in self.calendar.coming

@@ -11,6 +11,7 @@ class Rules:
         self.name = policy.metadata.name
         self.default_duration = parse_duration(spec.default_duration)
         self.usage_half_life = parse_duration(spec.order.usage_half_life)
+        self.hold_first_after = parse_duration(spec.holds.first_after)
         self.hold_after = parse_duration(spec.holds.after)
         self.max_idle = parse_duration(spec.holds.max_idle)
         self.urgent_within = parse_duration(spec.deadlines.urgent_within)
