@@ -161,6 +161,19 @@ def test_of_those_that_have_waited_an_hour_the_first_in_line_gets_a_hold():
     assert world.finish("small") == {"quick"}
 
 
+def test_within_a_week_of_a_high_priority_the_first_in_line_gets_no_hold():
+    world = fleet()
+    run(world, "critical", 8, 9, priority=100)
+    run(world, "small", 8, 999)
+    world.finish("critical")
+    world.wait(165 * HOUR)
+    run(world, "quick", pods(4, 8), 0.1)
+    world.wait(2 * HOUR)
+    assert holds(world) == {}
+    world.wait(2 * HOUR)
+    assert "quick" in holds(world)
+
+
 @pytest.mark.parametrize("end", ["job", "policy", "switch"])
 def test_a_hold_goes_with_its_job_or_its_policy(end):
     world = held()

@@ -36,7 +36,7 @@ class Holds(Model, kw_only=True):
     min_priority: Int32 | None = None
     """Which priorities are high. If unset, any above the lowest that runs or waits."""
     first_after: Span = "1h"
-    """Of the jobs that have waited this long, the first in line gets a hold."""
+    """Where no priority is high, the first in line of the jobs that have waited this long gets a hold."""
     after: Span = "168h"
     """The oldest job gets a hold once it has waited this long, wherever it stands."""
     max: Annotated[int, Schema(minimum=1, maximum=16)] = 1

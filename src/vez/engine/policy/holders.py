@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from vez.engine.nomination import Nominator
+from vez.engine.policy.rules import Rules
 from vez.engine.queues import ClusterQueue
 from vez.engine.spec import PodSet
 from vez.engine.workload import Workload
@@ -40,13 +41,16 @@ class Holders:
         self._due: dict[ClusterQueue, float] = {}
         self._priorities: dict[int, int] = {}
         """How many workloads of each priority run or wait."""
+        self._gone: dict[int, float] = {}
+        """When the last workload of a priority left, unless one as high has left since."""
 
-    def count(self, priority: int, sign: int) -> None:
+    def count(self, priority: int, sign: int, now: float) -> None:
         if priority not in self._priorities and priority < min(self._priorities, default=priority):
             self.reconsider()
         self._priorities[priority] = self._priorities.get(priority, 0) + sign
         if not self._priorities[priority]:
             del self._priorities[priority]
+            self._gone = {higher: at for higher, at in self._gone.items() if higher > priority} | {priority: now}
 
     def add(self, workload: Workload, queue: ClusterQueue) -> None:
         if (rules := workload.rules) and rules.spec.holds.enabled:
@@ -96,15 +100,19 @@ class Holders:
             self._revisit(queue, 0.0)
 
     def is_high(self, workload: Workload) -> bool:
-        least = workload.rules.spec.holds.min_priority if workload.rules else math.inf
-        return (
-            workload.priority > min(self._priorities, default=math.inf) if least is None else workload.priority >= least
-        )
+        return self._is_high(workload.priority, workload.rules)
+
+    def by_patience(self, rules: Rules, now: float) -> bool:
+        """Whether holds go to the first in line. Beside those for high priorities, they would leave too much idle."""
+        lately = (priority for priority, at in self._gone.items() if now < at + rules.hold_after)
+        return not self._is_high(max((*self._priorities, *lately), default=-math.inf), rules)
 
     def holds_anyway(self, workload: Workload, now: float) -> bool:
         """Whether an urgent job that would be late has another right to a hold."""
-        assert workload.rules
-        return self.is_high(workload) or workload.spec.created + workload.rules.hold_first_after <= now
+        rules = workload.rules
+        assert rules
+        patience = min(rules.hold_first_after, rules.hold_after) if self.by_patience(rules, now) else rules.hold_after
+        return self.is_high(workload) or workload.spec.created + patience <= now
 
     def choose(self, now: float) -> list[Workload]:
         """In the order in which they are to be planned for."""
@@ -117,6 +125,10 @@ class Holders:
                 self._set_choice(queue, self._choose_in(queue, now))
             self.due = min(self._due.values(), default=math.inf)
         return [each for *_, each in self._foremost[:MAX_HOLDS]]
+
+    def _is_high(self, priority: float, rules: Rules | None) -> bool:
+        least = rules.spec.holds.min_priority if rules else math.inf
+        return priority > min(self._priorities, default=math.inf) if least is None else priority >= least
 
     def _set_choice(self, queue: ClusterQueue, chosen: list[Workload]) -> None:
         for place in self._chosen.pop(queue, {}).values():
@@ -176,6 +188,6 @@ class Holders:
         assert queue.rules
         patience = queue.rules.hold_first_after
         self._revisit(queue, max(oldest.spec.created + patience, now + max(patience / _LOOKS, 1.0)))
-        if oldest.spec.created + patience <= now:
+        if oldest.spec.created + patience <= now and self.by_patience(queue.rules, now):
             in_line = islice(queue.line.in_order(oldest.priority), _MOST_PASSED)
             yield from (each for each in in_line if each.spec.created + patience <= now)

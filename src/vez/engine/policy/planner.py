@@ -49,12 +49,12 @@ class Planner:
     # What happens to workloads
 
     def queued(self, workload: Workload, queue: ClusterQueue) -> None:
-        self.holders.count(workload.priority, 1)
+        self.holders.count(workload.priority, 1, self._agenda.now)
         self.holders.add(workload, queue)
         self.calendar.queued(workload)
 
     def dequeued(self, workload: Workload, queue: ClusterQueue) -> None:
-        self.holders.count(workload.priority, -1)
+        self.holders.count(workload.priority, -1, self._agenda.now)
         self.calendar.dequeued(workload)
         self.dismiss(workload, queue)
 
@@ -65,7 +65,7 @@ class Planner:
             self._drop(hold)
 
     def started(self, workload: Workload) -> None:
-        self.holders.count(workload.priority, 1)
+        self.holders.count(workload.priority, 1, self._agenda.now)
         self.endings.add(workload)
         workload.lent_until = math.inf
         self.calendar.started(workload)
@@ -78,7 +78,7 @@ class Planner:
                 workload.lent_until = min(workload.lent_until, hold.promised)
 
     def ended(self, workload: Workload) -> None:
-        self.holders.count(workload.priority, -1)
+        self.holders.count(workload.priority, -1, self._agenda.now)
         self.endings.remove(workload)
         self.calendar.ended(workload)
         self._renewals.earn_a_finish()
@@ -167,10 +167,12 @@ class Planner:
 
     def _draft(self, planning: Planning, workload: Workload) -> Plan | None:
         queue, estimate = workload.local.queue, workload.estimate
-        assert queue
-        # One that may evict has a way out if the room does not come.
-        evicts = self.holders.is_high(workload) and queue.spec.preemption.within_cluster_queue != "Never"
-        eager = workload.lane is not None and (workload.urgent or not evicts)
+        assert queue and workload.rules
+        # One that may evict has a way out if the room does not come; below a high priority, none is in a hurry.
+        high = self.holders.is_high(workload)
+        cannot_evict = queue.spec.preemption.within_cluster_queue == "Never"
+        foremost = cannot_evict if high else self.holders.by_patience(workload.rules, self._agenda.now)
+        eager = workload.lane is not None and (workload.urgent or foremost)
         reserved = [
             Fixture(partial(each.as_plan, queue), each.reach(estimate))
             for each in self.calendar.coming
