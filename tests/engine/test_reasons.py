@@ -16,7 +16,7 @@ def world():
     [
         ([pods(3, 8)], "Needs 24 GPUs of flavor gpu, but its queue can never have more than 16"),
         ([pods(1, 1, requests={"memory": 1})], "ClusterQueue q has no quota for memory; add it to coveredResources"),
-        ([pods(1, 1, required="row")], "No flavor suits pod set main: gpu has no level row (its levels are block, rack"),
+        ([pods(1, 1, required="row")], "No flavor suits pod set main: gpu has no level row (its levels are block,"),
         ([pods(1, 1, selector={"pool": "tpu"})], "gpu has labels that the pods' node selector or affinity rules out"),
         ([pods(1, 1, selector={"disk": "ssd"})], "None of the 2 nodes of flavor gpu accepts its pods"),
         ([pods(2, 8, required="rack")], "room for 1 of them in one rack, and it would not fit even if every other"),

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vez.api import documents
-from vez.api.verdict import nearest, show
+from vez.api.verdict import Verdict, nearest, show
 from vez.errors import UserError
 
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -26,6 +26,14 @@ class Manifest(documents.Document):
     def name(self) -> str:
         metadata = self.body["metadata"]
         return str(metadata.get("name") or metadata["generateName"])
+
+    def heed(self, verdict: Verdict) -> list[str]:
+        """Raises its first problem, or else returns its warnings, each with the line that it is about."""
+        findings = verdict.problems[:1] or verdict.warnings
+        located = [f"{self.where(finding.partition(': ')[0])}: {finding}" for finding in findings]
+        if verdict.problems:
+            raise UserError(located[0])
+        return located
 
 
 def read(*paths: str | Path) -> list[Manifest]:

@@ -8,6 +8,9 @@ _TERM = re.compile(r"(?=\.?\d)(\d{0,30})(?:\.(\d{0,30}))?(ns|us|µs|μs|ms|s|m|h
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
+LAST_TIME = 253402300799
+"""The end of the year 9999. No later moment can be written."""
+
 
 class Duration(float):
     """Seconds, in a field that is written as a duration."""
@@ -75,6 +78,9 @@ def parse_moment(text: str, origin: float) -> float:
 
 
 def format_time(seconds: float, *, micro: bool = False) -> str:
-    """The RFC 3339 timestamp in UTC: whole seconds as in most objects, or microseconds as in a Lease."""
-    moment = (_EPOCH + timedelta(seconds=seconds)).replace(tzinfo=None)
+    """The RFC 3339 timestamp in UTC: whole seconds as in most objects, or microseconds as in a Lease.
+
+    A moment before 1970 or past the `LAST_TIME` is written as that bound.
+    """
+    moment = (_EPOCH + timedelta(seconds=min(max(0.0, seconds), LAST_TIME))).replace(tzinfo=None)
     return moment.isoformat(timespec="microseconds" if micro else "seconds") + "Z"

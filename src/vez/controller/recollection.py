@@ -18,7 +18,6 @@ _DURATIONS_BYTES = 384 * 1024
 _TEAMS_BYTES = 192 * 1024
 _NODES_BYTES = 4 * 1024
 _RECORD_BYTES = 1024
-_LAST_TIME = 253402300799  # The end of the year 9999.
 
 
 def write(memory: Memory, job_name: Callable[[str], str]) -> api.PolicyMemory:
@@ -57,7 +56,7 @@ def _write_hold(hold: HoldRecord, job: str) -> api.Hold:
 
 
 def _time(seconds: float) -> str | None:
-    return times.format_time(seconds) if seconds <= _LAST_TIME else None
+    return times.format_time(seconds) if seconds <= times.LAST_TIME else None
 
 
 def _within(budget: int, records: Iterable[T]) -> Iterator[T]:

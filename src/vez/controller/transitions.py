@@ -33,7 +33,6 @@ _COMEBACKS = {
     "LocalQueueStopped": "LocalQueueRestarted",
 }
 _MAX_MESSAGE_LENGTH = 4096
-_LAST_TIME = 253402300799  # The end of the year 9999.
 
 
 class Conditions:
@@ -173,7 +172,7 @@ def deadline(workload: Workload, lateness: Lateness | None, now: str) -> Json:
 
 def lateness_message(lateness: Lateness) -> str:
     missed = f"It is not expected to meet its deadline of {times.format_time(lateness.deadline)}"
-    if lateness.earliest_finish > _LAST_TIME:
+    if lateness.earliest_finish > times.LAST_TIME:
         return f"{missed}, and no finish is in sight"
     by = times.format_duration(math.ceil(min(lateness.earliest_finish - lateness.deadline, 2**33)))
     return f"{missed}: its earliest finish is {times.format_time(lateness.earliest_finish)}, {by} later"

@@ -109,9 +109,7 @@ def _decode(
     reviewed = kind in review.REVIEWED_KINDS
     verdict = review.review(kind.name, body, to_dict(old) if old else None) if reviewed else Verdict()
     labels.check_object_name(manifest.name, "metadata.name", verdict)
-    if verdict.problems:
-        raise UserError(_located(manifest, verdict.problems[0]))
-    warnings += [_located(manifest, each) for each in verdict.warnings]
+    warnings += manifest.heed(verdict)
     try:
         source: ClusterObject = from_dict(body, kind.model)
         Engine(whole.snapshot.config).apply(source)
@@ -121,10 +119,6 @@ def _decode(
         kept = old.metadata.labels if old else {}
         source.metadata.labels = kept | source.metadata.labels | {NAMESPACE_NAME_LABEL: source.metadata.name}
     return source
-
-
-def _located(manifest: Manifest, finding: str) -> str:
-    return f"{manifest.where(finding.partition(': ')[0])}: {finding}"
 
 
 def _compare(old: ClusterObject | None, new: ClusterObject) -> ObjectChange:

@@ -23,7 +23,6 @@ NO_WORKLOAD = Cause(
 NO_QUEUE = Cause(kind="NoQueue", message=f"It is in no queue, since it lacks the label {names.QUEUE_LABEL}")
 _UNSEEN = Cause(kind="Unseen", message="The controller has not yet said why it waits")
 _NOT_QUEUED = Cause(kind="NotQueued", message="it is in no line")
-_LAST_TIME = 253402300799  # The end of the year 9999.
 
 
 class JobState(Struct, kw_only=True):
@@ -81,7 +80,7 @@ def state_of(record: Record, told: JobReport | None, now: float) -> JobState:
         state=phase(record),
         gpus=spec.gpus,
         priority=spec.priority,
-        deadline=None if deadline is None else times.format_time(min(max(0, deadline), _LAST_TIME)),
+        deadline=None if deadline is None else times.format_time(deadline),
     )
     _add_past(state, workload, spec.created, now)
     if has_ended(record):

@@ -35,7 +35,6 @@ _TRIES_A_JOB = 8
 _LAST_POSITION_EXPLAINED = 300
 _NAMES = 3
 _MAX_MESSAGE = 1000
-_LAST_TIME = 253402300799  # The end of the year 9999.
 
 
 class JobRef(NamedTuple):
@@ -108,7 +107,7 @@ class Outlook:
             unknown=report.Cause(kind=unknown.kind, message=unknown.message) if unknown else None,
             duration=None if length is None else times.format_duration(min(length, 2**33)),
             duration_source=source,
-            deadline=None if deadline is None else _time(deadline),
+            deadline=None if deadline is None else times.format_time(deadline),
             outlook=forecast.prospect,
         )
 
@@ -143,7 +142,8 @@ class Outlook:
         if not job.running:
             found = advice.Adviser(self._present, self._forecaster, job.workload_uid, effort).suggestions()
             job.suggestions = [
-                report.Suggestion(change=each.change, message=each.message, start=_time(each.start)) for each in found
+                report.Suggestion(change=each.change, message=each.message, start=times.format_time(each.start))
+                for each in found
             ]
             job.advised = not effort.spent
 
@@ -230,7 +230,7 @@ class Outlook:
         policy = present.census.policy(local.spec.cluster_queue)
         return report.QueueReport(
             metadata=ObjectMeta(name=meta.name, namespace=meta.namespace, owner_references=[owner]),
-            computed=_time(present.now),
+            computed=times.format_time(present.now),
             cluster_queue=local.spec.cluster_queue,
             policy=policy,
             waiting=len(waiting),
@@ -248,7 +248,7 @@ class Outlook:
         return 0 if key in self._present.starting else self._present.positions.get(key, len(self._present.entries) + 1)
 
     def _due(self, key: str) -> float:
-        return self._present.entries[key].spec.timing.deadline or _LAST_TIME
+        return self._present.entries[key].spec.timing.deadline or times.LAST_TIME
 
     @cached_property
     def _quota_of(self) -> dict[tuple[str, str | None], report.QuotaUse]:
@@ -282,15 +282,13 @@ def _within_bounds(jobs: list[report.JobReport]) -> list[report.JobReport]:
     return [job for job, size in zip(jobs, sizes, strict=True) if size <= _MAX_BYTES]
 
 
-def _time(seconds: float) -> str:
-    return times.format_time(min(max(0.0, seconds), _LAST_TIME))
-
-
 def _expectation(moments: Range | None) -> report.Expectation | None:
     if moments is None:
         return None
-    latest = _time(moments.latest) if moments.latest < _LAST_TIME else None
-    return report.Expectation(expected=_time(moments.expected), earliest=_time(moments.earliest), latest=latest)
+    latest = times.format_time(moments.latest) if moments.latest < times.LAST_TIME else None
+    return report.Expectation(
+        expected=times.format_time(moments.expected), earliest=times.format_time(moments.earliest), latest=latest
+    )
 
 
 def _rounded(amount: float) -> float:

@@ -12,7 +12,6 @@ from vez.api.model import from_dict, without_nulls
 from vez.api.verdict import show
 from vez.engine.spec import NodeConstraints, is_gpu
 from vez.errors import UserError
-from vez.simulator.manifests import located
 from vez.traces.jobs import MAX_DURATION, MAX_GPUS
 
 _API_VERSION = re.compile(rb"""^[\s\-{]*["']?apiVersion["']?\s*:""", re.MULTILINE)
@@ -67,9 +66,7 @@ def _decode(manifest: Manifest, warnings: list[str]) -> core.Job:
         raise UserError(f"{manifest.where('apiVersion')}: is {show(body['apiVersion'])}; only batch/v1 Jobs are read")
     body["metadata"].pop("deletionTimestamp", None)  # With it, nothing would be checked.
     verdict = review.review("Job", body)
-    if verdict.problems:
-        raise UserError(located(manifest, verdict.problems[0]))
-    warnings += [located(manifest, warning) for warning in verdict.warnings]
+    warnings += manifest.heed(verdict)
     job = from_dict(body, core.Job)
     job.metadata.namespace = job.metadata.namespace or "default"
     return job

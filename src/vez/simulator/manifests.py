@@ -139,9 +139,7 @@ def _decode(manifest: manifests.Manifest, config: Configuration, warnings: list[
         verdict = review.review(kind, body)
     elif kind in _VEZ_KINDS:
         verdict = review.review(kind, body)
-    if verdict.problems:
-        raise UserError(located(manifest, verdict.problems[0]))
-    warnings += [located(manifest, warning) for warning in verdict.warnings]
+    warnings += manifest.heed(verdict)
     try:
         source: Any = from_dict(body, _MODELS[kind])
         _complete(source)
@@ -150,10 +148,6 @@ def _decode(manifest: manifests.Manifest, config: Configuration, warnings: list[
         raise UserError(f"{manifest.where()}: {kind} {show(manifest.name)} is malformed: {error}") from None
     decoded: ClusterObject = source
     return decoded
-
-
-def located(manifest: manifests.Manifest, finding: str) -> str:
-    return f"{manifest.where(finding.partition(': ')[0])}: {finding}"
 
 
 def _complete(source: ClusterObject) -> None:

@@ -183,7 +183,7 @@ class Holders:
     def _patient(self, queue: ClusterQueue, oldest: Workload, now: float) -> Iterator[Workload]:
         """Those of its priority that have waited for `firstAfter`, in the order of the line.
 
-        Otherwise a wide job that needs minutes would wait for days, while long and narrow ones take each node that frees.
+        Otherwise a wide job that needs minutes would wait for days, while narrow ones take each node that frees.
         """
         assert queue.rules
         patience = queue.rules.hold_first_after
