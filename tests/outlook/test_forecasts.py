@@ -40,7 +40,8 @@ def test_the_range_allows_for_jobs_that_have_yet_to_come_and_would_overtake():
     submit(world, "small", 8, 1)
     submit(world, "large", 8, 50)
 
-    assert hours(forecasts(world)["large"].start) == (0.5, 1, 3)
+    # One more small job may pass it, before its wait earns it a hold.
+    assert hours(forecasts(world)["large"].start) == (0.5, 1, 2)
 
 
 def test_an_overdue_job_is_not_expected_to_have_ended():

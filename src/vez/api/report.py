@@ -138,6 +138,21 @@ class UsageDecay(Model, kw_only=True):
     sampling_interval: Span
     resource_weights: dict[str, float] = {}
 
+    @classmethod
+    def of(cls, usage: config.AdmissionFairSharing) -> UsageDecay:
+        return cls(
+            half_life=times.format_duration(usage.usage_half_life_time),
+            sampling_interval=times.format_duration(usage.usage_sampling_interval),
+            resource_weights=usage.resource_weights,
+        )
+
+    def configuration(self) -> config.AdmissionFairSharing:
+        return config.AdmissionFairSharing(
+            usage_half_life_time=times.Duration(times.parse_duration(self.half_life)),
+            usage_sampling_interval=times.Duration(times.parse_duration(self.sampling_interval)),
+            resource_weights=self.resource_weights,
+        )
+
 
 class Settings(Model, kw_only=True):
     """The part of the controller's Configuration that bears on decisions."""
@@ -150,28 +165,18 @@ class Settings(Model, kw_only=True):
     @classmethod
     def of(cls, source: config.Configuration) -> Settings:
         usage = source.admission_fair_sharing
-        decay = usage and UsageDecay(
-            half_life=times.format_duration(usage.usage_half_life_time),
-            sampling_interval=times.format_duration(usage.usage_sampling_interval),
-            resource_weights=usage.resource_weights,
-        )
         return cls(
             preemption_strategies=source.fair_sharing.preemption_strategies if source.fair_sharing else [],
-            usage_decay=decay,
+            usage_decay=UsageDecay.of(usage) if usage else None,
             exclude_resource_prefixes=source.resources.exclude_resource_prefixes,
         )
 
     def configuration(self) -> config.Configuration:
         """One with which an engine decides as the controller's does. Raises ValueError if a duration is malformed."""
         strategies, decay = self.preemption_strategies, self.usage_decay
-        usage = decay and config.AdmissionFairSharing(
-            usage_half_life_time=times.Duration(times.parse_duration(decay.half_life)),
-            usage_sampling_interval=times.Duration(times.parse_duration(decay.sampling_interval)),
-            resource_weights=decay.resource_weights,
-        )
         return config.Configuration(
             fair_sharing=config.FairSharing(preemption_strategies=strategies) if strategies else None,
-            admission_fair_sharing=usage,
+            admission_fair_sharing=decay.configuration() if decay else None,
             resources=config.Resources(exclude_resource_prefixes=self.exclude_resource_prefixes),
         )
 

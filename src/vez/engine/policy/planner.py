@@ -138,8 +138,8 @@ class Planner:
                 self._plan_for(workload, planning, renew, in_time=False)
             else:
                 self._unplanned.discard(workload)
-                if hold := self.holds.get(workload):
-                    self._drop(hold)
+                if workload in self.holds:
+                    self._drop(self.holds[workload])
         (self._renewals if renew else self._first_plans).spend(planning.steps, now)
         if renew:
             self._plan_at = min((hold.review_at(now) for hold in self.holds.values()), default=math.inf)
