@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from vez.downloads import conda
 from vez.errors import UserError
-from vez.sandbox import conda, programs
+from vez.sandbox import programs
 
 
 class Downloads:

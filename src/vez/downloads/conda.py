@@ -1,11 +1,15 @@
 """Install packages from conda-forge with a progress bar, on a machine that has no conda."""
 
+import asyncio
+import platform
 from pathlib import Path
 
 import rattler
 from rattler import exceptions
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+from vez.errors import UserError
 
 
 class NotBuilt(Exception):
@@ -33,6 +37,19 @@ class _Bar(rattler.InstallerReporter):
     def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
         self._received[download_idx] = progress
         self._progress.update(self._task, completed=sum(self._received.values()))
+
+
+def fetch(specs: list[str], prefix: Path, downloads: Path, console: Console, *, what: str, way_out: str) -> None:
+    """Install, or tell the user what to do instead."""
+    try:
+        asyncio.run(install(specs, prefix, downloads, console))
+    except NotBuilt as error:
+        raise UserError(
+            f"conda-forge lacks {what} for {platform.system()} on {platform.machine()}. "
+            f"Use Linux on x86-64 (a container or a virtual machine will do), or {way_out}"
+        ) from error
+    except Failed as error:
+        raise UserError(f"cannot install {what}: {error}. Check the network and try again, or {way_out}") from error
 
 
 async def install(specs: list[str], prefix: Path, downloads: Path, console: Console) -> None:
