@@ -33,11 +33,9 @@ _COMMANDS = {
         "simulate": "Replay a history of jobs through the engine, in virtual time.",
         "compare": "Replay one history of jobs under several policies, side by side.",
     },
-    "Measure a model server": {
-        "rank": "Name the cheapest of several measured servers that meets the targets.",
-    },
     "Measure an inference server": {
         "capacity": "Find the highest rate at which a server answers both on time and correctly.",
+        "rank": "Name the cheapest of several measured servers that meets the targets.",
     },
     "Run it": {
         "controller": "Decide which Jobs of a cluster run, where, and which give way.",

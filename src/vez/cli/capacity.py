@@ -1,34 +1,26 @@
 """`vez capacity`."""
 
-import math
+import contextlib
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import click
+import msgspec
 from rich.console import Console
 from rich.status import Status
 
-from vez.cli import layout, options, output
+from vez.cli import layout, options, output, serving_options, serving_try
+from vez.cli.serving_options import Number
 from vez.cli.text import plain
 from vez.errors import UserError
-from vez.serving import arrivals, endpoint, summary, tasks
+from vez.serving import arrivals, comparison, endpoint, meaning, saved, summary, tasks
 from vez.serving.driver import Counts
 from vez.serving.measure import measure
 from vez.serving.result import Result, Settings, Targets, Trial
 
-
-class _Number(click.FloatRange):
-    """Click's own range lets NaN through."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if math.isnan(number := super().convert(value, param, ctx)):
-            self.fail(f"{value!r} is not a number", param, ctx)
-        return number
-
-
-_RATE = _Number(0.001, 1_000_000)
+_RATE = Number(0.001, 1_000_000)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +59,7 @@ class Asked:
     click.option("--latency", type=options.DURATION, required=True, help="The time within which an answer must end."),
     click.option(
         "--attainment",
-        type=_Number(0, 1, min_open=True, max_open=True),
+        type=Number(0, 1, min_open=True, max_open=True),
         default=0.9,
         show_default=True,
         help="The share of requests that must be answered on time.",
@@ -75,7 +67,7 @@ class Asked:
     click.option("--ttft", type=options.DURATION, help="The time within which an answer must begin."),
     click.option(
         "--min-quality",
-        type=_Number(0, 1),
+        type=Number(0, 1),
         help="The share of answers that must be right.  [default: the attainment times the quality at rest]",
     ),
     click.option(
@@ -94,15 +86,28 @@ class Asked:
     click.option("--api", type=click.Choice(["chat", "completions"]), default="chat", show_default=True),
     click.option("--stream/--no-stream", default=True, show_default=True),
     click.option("--max-tokens", type=click.IntRange(1, 2**31), help="For tasks that do not set max_tokens."),
-    click.option("--temperature", type=_Number(0, 100), help="[default: the server's]"),
+    click.option("--temperature", type=Number(0, 100), help="[default: the server's]"),
     click.option("--timeout", type=options.DURATION, help="For one request.  [default: 60s, or 5 times --latency]"),
     click.option(
         "--api-key-env", metavar="NAME", help=f"The variable with the key.  [default: {endpoint.KEY_VARIABLE}]"
     ),
     click.option("--processes", type=click.IntRange(1, 256), help="The most that may send.  [default: cores, up to 8]"),
 )
+@serving_try.option
+@serving_options.deployment_options
+@serving_options.need_options
+@serving_options.save_option
+@serving_options.html_option
 @options.json_option
-def capacity(asked: Asked, as_json: bool) -> None:
+def capacity(
+    asked: Asked,
+    trying: bool,
+    declared: serving_options.Declared,
+    need: serving_options.Need,
+    save: Path | None,
+    html: Path | None,
+    as_json: bool,
+) -> None:
     """Find the highest rate at which an inference server answers both on time and correctly.
 
     URL is that of an OpenAI-compatible server, up to /v1. It is loaded until it fails, so take one that serves nobody
@@ -111,13 +116,24 @@ def capacity(asked: Asked, as_json: bool) -> None:
     \b
       vez capacity http://localhost:8000 --model llama --tasks tasks.jsonl --latency 2s --min-quality 0.8
       vez capacity http://localhost:8000 --model llama --tasks tasks.jsonl --latency 2s --rate 12
+      vez capacity --try --html report.html
     """
-    result = run(asked)
+    output.check_targets((save, html), (asked.task_file, Path(asked.arrivals), need.profile))
+    deployment, demand = declared.deployment(), need.demand()
+    with serving_try.serving() if trying else contextlib.nullcontext(asked.url) as url:
+        result = run(replace(asked, url=url))
     output.warn(result.warnings)
-    if as_json:
-        output.print_json(result)
-    else:
-        output.print_report(map(plain, summary.lines(result)), summary.tables(result))
+    option = comparison.appraise(result.model, saved.Saved(deployment=deployment, result=result), demand)
+    try:
+        if save:
+            saved.write(save, option.saved)
+        serving_options.write_page(html, [option])
+    finally:  # A full disk must not cost the measurement.
+        if as_json:
+            output.print_json(msgspec.structs.asdict(result) | serving_options.as_json(option))
+        else:
+            lines, costs = list(summary.lines(result)), meaning.lines(option)
+            output.print_report(map(plain, [*lines, "", *costs] if costs else lines), summary.tables(result))
     sys.exit(exit_status(result))
 
 

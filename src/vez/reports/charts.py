@@ -11,17 +11,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle
 from typing import Literal, NamedTuple
 
+import matplotlib.axis
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 COLOURS = ("#8a8f98", "#e69f00", "#cc79a7", "#56b4e9", "#009e73", "#d55e00", "#0072b2")
 """A grey, and Okabe and Ito's colours, which colour-blind readers can tell apart."""
 
 _INK = "#010203"
 _LONGEST_ROW = 20
+_LONGEST_LEGEND = 32
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "vez",
@@ -61,6 +63,21 @@ class Block(NamedTuple):
     label: str = ""
 
 
+class Point(NamedTuple):
+    x: float
+    y: float
+    filled: bool
+
+
+class Scale(NamedTuple):
+    """The upright axis of `curves`."""
+
+    label: str
+    target: float | None = None
+    top: float | None = None
+    logarithmic: bool = False
+
+
 def bars(values: Mapping[str, float | None], show: Callable[[float | None], str]) -> str:
     """A bar for each name, with its figure beside it."""
     lengths = [value or 0 for value in values.values()]
@@ -83,6 +100,33 @@ def lines(series: Mapping[str, Series], x_label: str, y_label: str, ceiling: flo
         axes.set(xlabel=x_label, ylabel=y_label, ylim=(0, 1.04 * max(top, 5)), xlim=(0, None))
         _count_upwards(axes)
         axes.legend(drawn, list(series), loc="lower left", bbox_to_anchor=(0, 1), ncols=len(series), frameon=False)
+        return _svg(axes)
+
+
+def curves(series: Mapping[str, Sequence[Point]], x_label: str, scale: Scale) -> str:
+    """Measured points, joined. They lie along a logarithmic axis, on which a search that doubles takes equal steps."""
+    with _axes(10, 2.9) as axes:
+        drawn = []
+        for points, colour, marker in zip(series.values(), cycle(reversed(COLOURS)), cycle("osD^v")):
+            x, y = [each.x for each in points], [each.y for each in points]
+            filled = [at for at, each in enumerate(points) if each.filled]
+            axes.plot(x, y, marker, color=colour, fillstyle="none")
+            drawn += axes.plot(x, y, marker=marker, markevery=filled, color=colour, linewidth=1.4)
+        if scale.target is not None:
+            axes.axhline(scale.target, color=_INK, linestyle="--", linewidth=1)
+        heights = [each.y for points in series.values() for each in points]
+        axes.set(xlabel=x_label, ylabel=scale.label)
+        if heights:
+            axes.set_xscale("log")
+            _mark_round_numbers(axes.xaxis)
+        if scale.logarithmic and min(heights, default=0) > 0:
+            axes.set_yscale("log")
+            _mark_round_numbers(axes.yaxis)
+        else:
+            axes.set_ylim(0, 1.06 * (scale.top or max([*heights, scale.target or 0]) or 1))
+        axes.grid()
+        names = [_shortened(name, _LONGEST_LEGEND) for name in series]
+        axes.legend(drawn, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, borderaxespad=0.2)
         return _svg(axes)
 
 
@@ -120,11 +164,23 @@ def timeline(
         if marks[1]:
             x, y = zip(*marks[1], strict=True)
             axes.plot(x, [row + 0.5 for row in y], "|", color=_INK, markersize=13, markeredgewidth=1.6, label=marks[0])
-        names = [name if len(name) <= _LONGEST_ROW else f"{name[: _LONGEST_ROW - 1]}…" for name in rows]
+        names = [_shortened(name, _LONGEST_ROW) for name in rows]
         axes.set_yticks([row + 0.5 for row in range(len(rows))], names, size=9)
         axes.set(ylim=(len(rows), 0))
         axes.tick_params(axis="y", length=0)
         return _with_legend(axes)
+
+
+def _shortened(name: str, most: int) -> str:
+    return name if len(name) <= most else f"{name[: most - 1]}…"
+
+
+def _mark_round_numbers(axis: matplotlib.axis.Axis) -> None:
+    """On a logarithmic axis, in plain digits."""
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 3000 else (1,), numticks=12))
+    axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+    axis.set_minor_locator(NullLocator())
 
 
 def _count_upwards(axes: Axes) -> None:

@@ -1,6 +1,7 @@
 """A table of plain text, and one way to write each sort of figure. An unknown figure is a dash, never a zero."""
 
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Self
 
 UNKNOWN = "-"
@@ -34,6 +35,13 @@ def amount(value: float | None) -> str:
     if value is None:
         return UNKNOWN
     return f"{value:,.0f}" if value >= 10 or value == int(value) else f"{value:.1f}"
+
+
+def figure(value: float | None) -> str:
+    """To three digits, however small: the price of an answer can be a fraction of a cent."""
+    if value is None:
+        return UNKNOWN
+    return f"{value:,.0f}" if value >= 100 else f"{Decimal(f'{value:.3g}'):f}"
 
 
 def percent(value: float | None) -> str:

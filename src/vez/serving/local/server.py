@@ -3,12 +3,14 @@
 import contextlib
 import http.client
 import os
+import signal
 import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from vez.errors import UserError
 from vez.serving.local import parts
@@ -39,12 +41,8 @@ def running() -> Iterator[str]:
         "--cache-ram": 0,  # Or it would keep every prompt, and soon read none.
     }
     command = [str(program), "--no-webui", "--offline", *(str(word) for flag in flags.items() for word in flag)]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
     with tempfile.TemporaryFile() as log:
-        try:
-            child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
-        except OSError as error:
-            raise UserError(f"cannot run {program}: {error.strerror}") from error
+        child = _start(command, log)
         try:
             if problem := _wait_until_ready(child, port):
                 log.seek(0)
@@ -54,6 +52,18 @@ def running() -> Iterator[str]:
         finally:
             child.kill()  # It has nothing to save.
             child.wait()
+
+
+def _start(command: list[str], log: IO[bytes]) -> subprocess.Popen[bytes]:
+    """Deaf to Ctrl-C, or its last requests would count as the server's failures."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})  # The child inherits it.
+    try:
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
+    except OSError as error:
+        raise UserError(f"cannot run {command[0]}: {error.strerror}") from error
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _free_port() -> int:

@@ -1,0 +1,113 @@
+"""The flags that turn a measured rate into money and GPUs, which `vez capacity` and `vez rank` share."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vez.cli import options
+from vez.errors import UserError
+from vez.serving import comparison, economics, profile, saved
+
+_HEADROOM = 0.2
+
+
+class Number(click.FloatRange):
+    """Click's own range lets nan through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number: float = super().convert(value, param, ctx)
+        if math.isnan(number):
+            self.fail(f"{value!r} is not a number", param, ctx)
+        return number
+
+
+@dataclasses.dataclass(frozen=True)
+class Need:
+    peak: float | None
+    profile: Path | None
+    headroom: float | None
+
+    def demand(self) -> economics.Demand | None:
+        headroom = _HEADROOM if self.headroom is None else self.headroom
+        if self.profile:
+            day = economics.Demand(profile.read(self.profile), headroom)
+            return day.scaled_to(self.peak) if self.peak else day
+        if self.peak:
+            return economics.Demand.steady(self.peak, headroom)
+        if self.headroom is not None:
+            raise UserError("--headroom is on top of a demand; give one with --peak or --profile")
+        return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Declared:
+    gpus: float | None
+    gpu_type: str | None
+    gpu_price: float | None
+    replicas: int
+    server_settings: dict[str, str]
+
+    def deployment(self) -> saved.Deployment:
+        if self.gpu_price is not None and self.gpus is None:
+            raise UserError("--gpu-price needs --gpus, the number of GPUs behind the URL")
+        return saved.Deployment(**dataclasses.asdict(self))
+
+
+deployment_options = options.group(
+    "declared",
+    Declared,
+    click.option("--gpus", type=Number(0.001, saved.MOST_GPUS), metavar="N", help="The GPUs behind the URL, in all."),
+    click.option("--gpu-price", type=Number(0, saved.HIGHEST_PRICE), metavar="PRICE", help="Of one GPU for an hour."),
+    click.option("--gpu-type", metavar="NAME", help="To keep with the result."),
+    click.option(
+        "--replicas", type=click.IntRange(1, saved.MOST_GPUS), default=1, metavar="N", help="Those behind the URL."
+    ),
+    click.option(
+        "--server-setting",
+        "server_settings",
+        metavar="KEY=VALUE",
+        multiple=True,
+        callback=options.pairs,
+        help="To keep with the result. Give it any number of times.",
+    ),
+)
+need_options = options.group(
+    "need",
+    Need,
+    click.option(
+        "--peak",
+        type=Number(0.001, economics.HIGHEST_RATE),
+        metavar="RATE",
+        help="Find the replicas and GPUs for this many requests a second.",
+    ),
+    click.option(
+        "--profile",
+        type=options.FILE,
+        help="Or for a day's demand: CSV with the columns hour and rate. --peak scales it.",
+    ),
+    click.option(
+        "--headroom",
+        type=Number(0, 4),
+        metavar="SHARE",
+        help=f"The share to spare on top of the demand.  [default: {_HEADROOM}]",
+    ),
+)
+save_option = click.option("--save", type=options.FILE, help="Keep the result in a file, for `vez rank`.")
+html_option = click.option(
+    "--html", type=options.FILE, help="Write a report with charts, as one file that needs no other."
+)
+
+
+def write_page(path: Path | None, ranked: list[comparison.Option]) -> None:
+    if path:
+        from vez.reports import pages
+        from vez.serving import page
+
+        pages.write(path, page.render(ranked))
+
+
+def as_json(option: comparison.Option) -> dict[str, object]:
+    return {"cost_per_1000_verified": option.cost_per_1000_verified, "sizing": option.sizing}

@@ -1,0 +1,104 @@
+"""The HTML report of one measurement, or of several that are ranked."""
+
+from collections.abc import Callable, Mapping
+
+import msgspec
+
+from vez.reports import charts, pages
+from vez.reports.tables import UNKNOWN, amount, figure
+from vez.serving import comparison, meaning, summary
+from vez.serving.comparison import Option
+from vez.serving.result import Result, Spread, Trial
+
+_PERCENTILES = (50, 90, 95, 99)
+_MOST_PLOTTED = len(charts.COLOURS)
+
+
+def render(ranked: list[Option]) -> str:
+    return pages.render(
+        "capacity.html",
+        title="Inference servers compared" if ranked[1:] else f"The capacity of {ranked[0].saved.result.model}",
+        targets=meaning.targets(ranked[0].saved.result),
+        met=ranked[0].meets_targets,
+        verdict=meaning.verdict(ranked),
+        doubts=comparison.doubts(ranked),
+        tables=meaning.tables(ranked),
+        charts=_charts(ranked[:_MOST_PLOTTED]),
+        unplotted=len(ranked[_MOST_PLOTTED:]),
+        details=[
+            (each.name, _facts(each), each.saved.result.warnings, summary.tables(each.saved.result)) for each in ranked
+        ],
+    )
+
+
+def _charts(options: list[Option]) -> dict[str, str]:
+    results = {each.name: each.saved.result for each in options}
+    if not any(each.trials for each in results.values()):
+        return {}
+    wanted = options[0].saved.result.targets
+    floors = {each.quality_floor for each in results.values()}
+    percentile = min(_PERCENTILES, key=lambda each: abs(each - 100 * wanted.attainment))
+
+    def plot(read: Callable[[Trial], float | None], scale: charts.Scale) -> str:
+        points = {name: _points(result, read) for name, result in results.items()}
+        return charts.curves(points, "Requests a second", scale)
+
+    def seconds(spread: Spread | None) -> float | None:
+        return getattr(spread, f"p{percentile}", None)
+
+    drawn = {
+        f"Latency, {percentile}th percentile": plot(
+            lambda trial: seconds(trial.latency), charts.Scale("Seconds", wanted.latency, logarithmic=True)
+        )
+    }
+    if wanted.ttft is not None:
+        drawn[f"Time to first token, {percentile}th percentile"] = plot(
+            lambda trial: seconds(trial.ttft), charts.Scale("Seconds", wanted.ttft, logarithmic=True)
+        )
+    drawn["Quality"] = plot(
+        lambda trial: 100 * trial.quality.value if trial.quality else None,
+        charts.Scale("Right answers, %", 100 * floors.pop() if len(floors) == 1 else None, top=100),
+    )
+    drawn["Good results"] = plot(lambda trial: trial.good_per_second, charts.Scale("On time and right, a second"))
+    return drawn
+
+
+def _points(result: Result, read: Callable[[Trial], float | None]) -> list[charts.Point]:
+    """Of the trials at one rate, the longest speaks."""
+    longest = {trial.rate: trial for trial in sorted(result.trials, key=lambda trial: trial.seconds)}
+    return [
+        charts.Point(rate, value, filled=trial.verdict == "pass")
+        for rate, trial in sorted(longest.items())
+        if (value := read(trial)) is not None
+    ]
+
+
+def _facts(option: Option) -> dict[str, str]:
+    result, deployment = option.saved.result, option.saved.deployment
+    low, high = result.interval.low, result.interval.high
+    interval = f"at least {figure(low)}" if high is None else f"between {figure(low)} and {figure(high)}"
+    lengths = result.lengths
+    load = {name: value for name, value in msgspec.structs.asdict(result.settings).items() if value is not None}
+    return {
+        "Sustainable rate": f"{figure(result.sustainable_rate)} requests a second ({interval})",
+        "Limited by": result.limited_by,
+        "Quality at rest": meaning.share(result.at_rest.quality),
+        "Measured": f"{result.started}, at {result.url}",
+        "Replicas": amount(deployment.replicas),
+        "Price of a GPU-hour": figure(deployment.gpu_price),
+        "Server settings": _pairs(deployment.server_settings),
+        "Load": _pairs(load),
+        "Input": _length(lengths.input_tokens, lengths.input_characters),
+        "Output": _length(lengths.output_tokens, lengths.output_characters),
+        "Tasks": f"{result.tasks.distinct_prompts:,} distinct prompts, with the hash {result.tasks.sha256[:12]}",
+    }
+
+
+def _pairs(settings: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items()) or UNKNOWN
+
+
+def _length(tokens: Spread | None, characters: Spread | None) -> str:
+    if not (spread := tokens or characters):
+        return UNKNOWN
+    return f"{amount(spread.mean)} {'tokens' if tokens else 'characters'} on average, and {amount(spread.max)} at most"
