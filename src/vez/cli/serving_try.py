@@ -15,8 +15,8 @@ _DEFAULTS = {
     "url": "",  # Known once the server runs.
     "model": parts.MODEL,
     "task_file": server.TASKS,
-    "latency": "3s",
-    "min_quality": 0.5,
+    "latency": "5s",
+    "min_quality": 0.4,
     "temperature": 0,
     "max_time": "2m",
 }
