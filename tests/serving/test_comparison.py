@@ -79,11 +79,12 @@ def test_unlike_results_are_not_ranked(other, message):
     [
         ({"quality_floor": 0.3}, "its own quality at rest"),
         ({"settings": replace(SAMPLE.settings, max_tokens=3)}, "differ in max_tokens"),
+        ({"price": 2.1}, "b may be as cheap"),
         ({"interrupted": True}, "b was interrupted"),
         ({"confirmed": False}, "No long run confirmed the rate of b"),
         ({"limited_by": "client"}, "The limit of b was not reached"),
     ],
 )
 def test_what_could_upset_the_order_is_said(changes, doubt):
-    [said] = comparison.doubts(comparison.rank({"a": measured(), "b": measured(**changes)}))
+    [said] = comparison.doubts(comparison.rank({"a": measured(), "b": measured(**{"price": 3} | changes)}))
     assert doubt in said

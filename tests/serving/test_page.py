@@ -29,7 +29,7 @@ def test_one_file_plots_every_result_against_the_rate(tmp_path):
 
 def test_users_text_stays_text():
     text = "<i>$x$</i>"
-    html = render(**{text: measured(model=text, gpu_type=text, url=text, warnings=[text])})
+    html = render(**{text: measured(model=text, gpu_type=text, url=text, warnings=[text])}, other=measured())
     assert "<i>" not in html
     assert "&lt;i&gt;$x$&lt;/i&gt;" in html[html.index("<svg") : html.index("</svg>")]
 

@@ -123,7 +123,7 @@ def capacity(
     with serving_try.serving() if trying else contextlib.nullcontext(asked.url) as url:
         result = run(replace(asked, url=url))
     output.warn(result.warnings)
-    option = comparison.appraise(result.model, saved.Saved(deployment=deployment, result=result), demand)
+    option = comparison.appraise("The server", saved.Saved(deployment=deployment, result=result), demand)
     try:
         if save:
             saved.write(save, option.saved)

@@ -75,7 +75,7 @@ class Scale(NamedTuple):
     label: str
     target: float | None = None
     top: float | None = None
-    logarithmic: bool = False
+    logarithmic: bool = False  # If the values spread widely.
 
 
 def bars(values: Mapping[str, float | None], show: Callable[[float | None], str]) -> str:
@@ -107,7 +107,7 @@ def curves(series: Mapping[str, Sequence[Point]], x_label: str, scale: Scale) ->
     """Measured points, joined. They lie along a logarithmic axis, on which a search that doubles takes equal steps."""
     with _axes(10, 2.9) as axes:
         drawn = []
-        for points, colour, marker in zip(series.values(), cycle(reversed(COLOURS)), cycle("osD^v")):
+        for points, colour, marker in zip(series.values(), cycle(COLOURS[3:] + COLOURS[:3]), cycle("osD^v")):
             x, y = [each.x for each in points], [each.y for each in points]
             filled = [at for at, each in enumerate(points) if each.filled]
             axes.plot(x, y, marker, color=colour, fillstyle="none")
@@ -119,14 +119,14 @@ def curves(series: Mapping[str, Sequence[Point]], x_label: str, scale: Scale) ->
         if heights:
             axes.set_xscale("log")
             _mark_round_numbers(axes.xaxis)
-        if scale.logarithmic and min(heights, default=0) > 0:
+        if scale.logarithmic and 0 < 20 * min(heights, default=0) < max(heights, default=0):
             axes.set_yscale("log")
             _mark_round_numbers(axes.yaxis)
         else:
             axes.set_ylim(0, 1.06 * (scale.top or max([*heights, scale.target or 0]) or 1))
         axes.grid()
-        names = [_shortened(name, _LONGEST_LEGEND) for name in series]
-        axes.legend(drawn, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, borderaxespad=0.2)
+        if names := [_shortened(name, _LONGEST_LEGEND) for name in series if name]:
+            axes.legend(drawn, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, borderaxespad=0)
         return _svg(axes)
 
 

@@ -68,7 +68,16 @@ def doubts(options: list[Option]) -> list[str]:
             found.append(f"No long run confirmed the rate of {option.name}.")
         if option.meets_targets and result.limited_by in ("client", "not-reached"):
             found.append(f"The limit of {option.name} was not reached, so it may cost less than is shown.")
+    if len(options) > 1 and _too_close(options[0], options[1]):
+        found.append(f"{options[1].name} may be as cheap: the gap is within its rate's interval. Measure for longer.")
     return found
+
+
+def _too_close(first: Option, second: Option) -> bool:
+    interval = second.saved.result.interval
+    return bool(
+        first.cost and second.cost and interval.high and second.cost * interval.low < first.cost * interval.high
+    )
 
 
 def _check_alike(one: Option, other: Option) -> None:

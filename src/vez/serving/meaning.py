@@ -53,7 +53,7 @@ def share(measured: Share | float | None) -> str:
 
 
 def _results(ranked: list[Option]) -> Table:
-    header = ["Result", "Model", "GPUs", "Rate", "Good/s", "Quality", "Per 1,000", "Targets"]
+    header = ["Result", "Model", "GPUs", "Rate", "Verified", "Quality", "Cost per 1,000", "Targets"]
     rows = []
     for each in ranked:
         result, met = each.saved.result, each.meets_targets
@@ -69,11 +69,11 @@ def _results(ranked: list[Option]) -> Table:
                 "met" if met else f"missed: {result.limited_by}",
             ]
         )
-    return Table("Results", header, rows, "Per 1,000 is the cost of that many verified answers, at the rate shown.")
+    return Table("Results", header, rows, "Rates are per second. The cost is of verified answers, at that rate.")
 
 
 def _sizes(ranked: list[Option]) -> Table:
-    header = ["Result", "Replicas", "GPUs", "Cost a day", "Per 1,000", "Batch GPU-hours a day"]
+    header = ["Result", "Replicas", "GPUs", "Cost a day", "Cost per 1,000", "Batch GPU-hours a day"]
     rows = [
         [
             each.name,
@@ -84,7 +84,7 @@ def _sizes(ranked: list[Option]) -> Table:
         for each in ranked
         if (sizing := each.sizing)
     ]
-    return Table("For the demand", header, rows)
+    return Table("For the demand", header, rows, "These costs decide the order." if rows[1:] else "")
 
 
 def _hardware(deployment: Deployment) -> str:

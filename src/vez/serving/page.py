@@ -32,8 +32,8 @@ def render(ranked: list[Option]) -> str:
 
 
 def _charts(options: list[Option]) -> dict[str, str]:
-    results = {each.name: each.saved.result for each in options}
-    if not any(each.trials for each in results.values()):
+    results = {each.name if options[1:] else "": each.saved.result for each in options if each.saved.result.trials}
+    if not results:
         return {}
     wanted = options[0].saved.result.targets
     floors = {each.quality_floor for each in results.values()}
@@ -67,7 +67,7 @@ def _points(result: Result, read: Callable[[Trial], float | None]) -> list[chart
     """Of the trials at one rate, the longest speaks."""
     longest = {trial.rate: trial for trial in sorted(result.trials, key=lambda trial: trial.seconds)}
     return [
-        charts.Point(rate, value, filled=trial.verdict == "pass")
+        charts.Point(rate, value, filled=not trial.limited_by)
         for rate, trial in sorted(longest.items())
         if (value := read(trial)) is not None
     ]
@@ -83,7 +83,7 @@ def _facts(option: Option) -> dict[str, str]:
         "Sustainable rate": f"{figure(result.sustainable_rate)} requests a second ({interval})",
         "Limited by": result.limited_by,
         "Quality at rest": meaning.share(result.at_rest.quality),
-        "Measured": f"{result.started}, at {result.url}",
+        "Measured": f"{result.started[:16].replace('T', ' ')} UTC, at {result.url}",
         "Replicas": amount(deployment.replicas),
         "Price of a GPU-hour": figure(deployment.gpu_price),
         "Server settings": _pairs(deployment.server_settings),
