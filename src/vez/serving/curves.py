@@ -12,6 +12,7 @@ import numpy as np
 from vez.serving.result import Share
 
 _BELOW_ALL = 0.55  # The guess, as a share of the lowest rate, when even that one fell short.
+_STEEPEST = 2.0  # In log odds. How far a share fell past a cliff says nothing about where the cliff is.
 
 
 class Point(NamedTuple):
@@ -66,6 +67,7 @@ def _cross(curve: list[tuple[float, float]], target: float) -> float:
     (rate, value), (next_rate, next_value) = curve[kept[-1] : kept[-1] + 2]
     slack = max(1e-4, min(target, 1 - target) / 8)  # Keeps the odds of 0 and 1 finite.
     here, there, wanted = (math.log((each + slack) / (1 - each + slack)) for each in (value, next_value, target))
+    there = max(there, wanted - _STEEPEST)
     return rate * math.pow(next_rate / rate, (here - wanted) / (here - there))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple, Protocol
 
 from vez.serving import curves, verdicts
@@ -15,10 +15,17 @@ from vez.serving.slots import Slots
 MARGIN = 0.95
 """The rate that is confirmed and reported, as a share of the estimated limit, at which half of all runs would fail."""
 
-_BISECTIONS = (1.0, 1.08, 0.94, 1.04)  # Of the estimate. Some lie above it, so that one unlucky trial can be outvoted.
+_BISECTIONS = (
+    1.0,
+    1.0,
+    1.08,
+    0.96,
+    1.04,
+    1.0,
+)  # Of the estimate. Some lie above it, so that one unlucky trial can be outvoted.
 _ENOUGH_REQUESTS = 6000  # For a confirmation. A fast server needs less than the time allowed.
 _MOST_REQUESTS = 200_000
-_ROUGH, _FINE = 3000, 40_000  # Requests to put through the model of slots.
+_ROUGH, _FINE = 6000, 40_000  # Requests to put through the model of slots.
 _NOTHING, _ALL = Share(0, 0, 0), Share(1, 1, 1)
 
 
@@ -50,7 +57,7 @@ class Search:
     rest: list[Request]
     max_rate: float = math.inf
     trials: list[Trial] = field(default_factory=list)
-    _runs: list[list[Request]] = field(default_factory=list)
+    _runs: list[Run] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         latencies = [each.done - each.due for each in self.rest if not each.failure]
@@ -58,19 +65,22 @@ class Search:
         self._budget = self.runner.seconds_left()
         # The last requests of a run need time to be answered.
         self._reserve = min(self.targets.latency, max(2 * max(latencies), self._budget / 20))
-        self._runs.append(self.rest)
 
     def find(self) -> Finding:
         bisections = 0
         while (left := self._time_to_send()) > max(2 * self._usual, self._budget / 25):
-            limit = self._estimate(_ROUGH)[0].rate
+            limit, _, surely_below = self._estimate()[0]
             highest = max((each.rate for each in self._evidence()), default=0.25 / self._usual)
-            if limit > 2 * highest and (highest < self.max_rate or not self.trials):
+            # One small trial that fell short by chance is no reason to stop climbing.
+            unproven = (
+                surely_below == math.inf and not bisections and all(each.verdict != "fail" for each in self.trials)
+            )
+            if (limit > 2 * highest or unproven) and (highest < self.max_rate or not self.trials):
                 rate = min(2 * highest, self.max_rate)
                 self._try("double", rate, min(self._doubling_seconds(rate), left))
             elif limit < self.max_rate and bisections < len(_BISECTIONS) and left > 0.5 * self._budget:
                 rate = min(limit * _BISECTIONS[bisections], self.max_rate)
-                self._try("bisect", rate, min(self._enough(rate) / 4, self._budget / 12))
+                self._try("bisect", rate, min(self._enough(rate) / 6, self._budget / 14))
                 bisections += 1
             else:
                 rate = min(limit * MARGIN, self.max_rate)
@@ -98,11 +108,17 @@ class Search:
         return Finding(rate, "not-reached", Interval(rate if decided else 0, None), decided)
 
     def attainments(self) -> list[Point]:
-        return [
-            Point(each.rate, each.requests, _NOTHING if each.backlog_grew else each.attainment)
-            for each in self._evidence()
-            if each.limited_by != "client"
-        ]
+        """A short run flatters a rate that the server cannot keep up with, so its share is not believed."""
+        ceiling = self._ceiling()
+        points = []
+        for trial in (each for each in self.trials if each.limited_by != "client"):
+            behind = trial.backlog_grew or trial.rate > ceiling
+            share = Share(self.targets.attainment / 2, 0, trial.attainment.high)
+            believed = not behind or trial.attainment.value < share.value
+            points.append(Point(trial.rate, trial.requests, trial.attainment if believed else share))
+        if ceiling < math.inf:
+            points.append(Point(ceiling, 1, Share(self.targets.attainment / 2, 0, 1)))
+        return points
 
     def qualities(self) -> list[Point]:
         return [Point(each.rate, each.answered, each.quality) for each in self.trials if each.quality]
@@ -115,10 +131,22 @@ class Search:
         self.trials.append(trial)
         self.runner.show(trial)
         if trial.limited_by != "client":
-            self._runs.append(run.requests)
+            self._runs.append(run)
         elif self.runner.add_processes() and (left := self._time_to_send()) > 0:
             return self._try(phase, rate, min(seconds, left))
         return trial
+
+    def _ceiling(self) -> float:
+        """The rate at which the server works off a backlog. One swamped run alone may have met a stall."""
+        swamped = []
+        for run in self._runs:
+            seconds = max(each.done for each in run.requests) - run.requests[0].due - self._usual
+            answered = sum(not each.failure for each in run.requests)
+            if answered == len(run.requests) >= 20 and answered < 0.85 * run.rate * (seconds - 2 * self._usual):
+                swamped.append((answered, seconds))
+        if len(swamped) < 2:
+            return math.inf
+        return sum(answered for answered, _ in swamped) / sum(seconds for _, seconds in swamped)
 
     def _time_to_send(self) -> float:
         return self.runner.seconds_left() - self._reserve
@@ -131,7 +159,7 @@ class Search:
 
     def _settles(self, trial: Trial) -> bool:
         """A confirmation that passed, at the rate that would be reported now."""
-        rate = min(self._estimate(_ROUGH)[0].rate * MARGIN, self.max_rate)
+        rate = min(self._estimate()[0].rate * MARGIN, self.max_rate)
         long_enough = trial.requests >= 0.9 * _ENOUGH_REQUESTS or trial.rate == self.max_rate
         return trial.verdict == "pass" and long_enough and abs(rate / trial.rate - 1) < 0.03
 
@@ -147,14 +175,15 @@ class Search:
             return self._cause(trials[0].rate)
         return "quality" if reduce(curves.pool, self.qualities()).share.value < self.quality_floor else None
 
-    def _estimate(self, requests: int) -> tuple[Crossing, Limit]:
+    def _estimate(self, *, final: bool = False) -> tuple[Crossing, Limit]:
         """The first of the three limits."""
         timing = curves.crossing(self.attainments(), self.targets.attainment)
         cause = self._cause(timing.rate)
-        if cause == "latency" and (slots := Slots.fit(self._runs)):
-            modelled = slots.limit(self.targets, self.arrivals, requests)
-            if timing.low / 2 <= modelled.rate <= timing.high * 1.1 or timing.low == math.inf:
-                timing = modelled
+        if cause == "latency" and (slots := Slots.fit([self.rest, *(each.requests for each in self._runs)])):
+            limit = partial(slots.limit, self.targets, self.arrivals, _FINE if final else _ROUGH)
+            if (rate := limit()) <= 1.15 * timing.high:  # What was seen to fail overrules the model.
+                low, high = (limit(1 + slots.doubt), limit(1 - slots.doubt)) if final else (rate, rate)
+                timing = Crossing(rate, min(low, rate), max(high, rate))
         sent = [
             Point(each.rate, each.seconds, _NOTHING if each.limited_by == "client" else _ALL)
             for each in self._evidence()
@@ -164,8 +193,8 @@ class Search:
             (curves.crossing(self.qualities(), self.quality_floor), "quality"),
             (curves.crossing(sent, 0.5), "client"),
         ]
-        first, cause = min(limits, key=lambda each: each[0].rate)
-        return first._replace(low=min(each.low for each, _ in limits)), cause
+        _, cause = min(limits, key=lambda each: each[0].rate)
+        return Crossing(*map(min, zip(*(each for each, _ in limits), strict=True))), cause
 
     def _cause(self, rate: float) -> Limit:
         """What the nearest trial that missed the attainment missed it by."""
@@ -174,7 +203,7 @@ class Search:
         return "errors" if nearest and nearest.limited_by == "errors" else "latency"
 
     def _finding(self) -> Finding:
-        limit, cause = self._estimate(_FINE)
+        limit, cause = self._estimate(final=True)
         kept = [each for each in self.trials if not each.limited_by]
         if not kept:
             cause = (self.trials and self.trials[-1].limited_by) or "not-reached"

@@ -14,7 +14,6 @@ from typing import Self
 import numpy as np
 
 from vez.serving.arrivals import Arrivals, Floats
-from vez.serving.curves import Crossing
 from vez.serving.result import Targets
 from vez.serving.runs import Request
 
@@ -42,22 +41,22 @@ class Slots:
             return None
         return cls(count, done - began, first - began)
 
-    def limit(self, targets: Targets, arrivals: Arrivals, requests: int) -> Crossing:
-        """The bounds are those of the mean time in a slot."""
+    @property
+    def doubt(self) -> float:
+        """Of the mean time in a slot, as a share of it, and never less than that of the simulation."""
+        return min(0.5, max(0.02, 2 * float(self.held.std() / self.held.mean()) / math.sqrt(len(self.held))))
+
+    def limit(self, targets: Targets, arrivals: Arrivals, requests: int, scale: float = 1) -> float:
+        """The highest rate that keeps the targets over so many requests, if each takes `scale` times as long."""
         rng = np.random.default_rng(0)
         picked = rng.permutation(np.resize(rng.permutation(len(self.held)), requests))
-        gaps = arrivals.times(requests, requests, rng)
-        doubt = min(0.5, 2 * float(self.held.std() / self.held.mean()) / math.sqrt(len(self.held)))
-        rate, low, high = (self._limit(targets, gaps, picked, scale) for scale in (1, 1 + doubt, 1 - doubt))
-        return Crossing(rate, min(low, rate), max(high, rate))
-
-    def _limit(self, targets: Targets, times: Floats, picked: Sequence[int] | np.ndarray, scale: float) -> float:
+        times = arrivals.times(requests, requests, rng)
         held = self.held[picked] * scale
         may_wait = targets.latency - held
         if targets.ttft:
             may_wait = np.minimum(may_wait, targets.ttft - self.to_first_token[picked] * scale)
         low, high = 0.0, self.count / float(held.mean())
-        for _ in range(8):
+        for _ in range(9):
             rate = (low + high) / 2
             kept = np.mean(_waits(times / rate, held, self.count) <= may_wait) >= targets.attainment
             low, high = (rate, high) if kept else (low, rate)
@@ -72,16 +71,19 @@ def _until_a_failure(run: Sequence[Request]) -> list[Request]:
 
 def _likeliest_count(runs: Sequence[Sequence[Request]]) -> int | None:
     """A wrong count adds some of the wait to the time in a slot, or takes some away. Either makes it vary more."""
-    done = np.array([each.done for run in runs for each in run])
+    sent, done = np.array([(each.sent, each.done) for run in runs for each in run]).reshape(-1, 2).T
     most = max((int(_crowd(run).max()) for run in runs), default=0)
     variances: dict[int, float] = {}
     for count in (each for each in _COUNTS if each <= most):
-        held = done - np.concatenate([_starts(run, count) for run in runs])
-        if held.mean() > 0 and np.mean(held < -0.1 * held.mean()) < 0.02:
+        began = np.concatenate([_starts(run, count) for run in runs])
+        held = done - began
+        ended_before_it_began = np.sum(held < -0.1 * held.mean())
+        if held.mean() > 0 and ended_before_it_began <= 0.015 * np.sum(began > sent):
             variances[count] = float(held.var())
             if variances[count] > 2 * min(variances.values()):
                 break
-    return min(variances, key=variances.__getitem__, default=None)
+    as_good = min(variances.values(), default=0) * (1 + 1 / math.sqrt(1 + len(done)))
+    return min((count for count, variance in variances.items() if variance <= as_good), default=None)
 
 
 def _starts(run: Sequence[Request], count: int) -> list[float]:

@@ -111,12 +111,13 @@ def _time_per_token(request: Request) -> float:
 
 def _backlog_grew(run: Run, targets: Targets) -> bool:
     """A short run can end before an overloaded server is late, but latency climbs from each quarter to the next."""
-    if len(run.requests) < 20:
+    if len(run.requests) < 40:
         return False
     quarters = np.array_split(np.array([each.done - each.due for each in run.requests]), 4)
     medians = [float(np.median(quarter)) for quarter in quarters]
-    first, last = medians[0], medians[-1]
-    return medians == sorted(medians) and last - first > max(2 * first, min(targets.latency / 2, run.seconds / 12))
+    first, quickest_of_the_last = medians[0], float(np.quantile(quarters[-1], 0.1))
+    rise = quickest_of_the_last - first
+    return medians == sorted(medians) and rise > max(1.5 * first, min(targets.latency / 2, run.seconds / 12))
 
 
 def _client_fell_behind(requests: Sequence[Request], targets: Targets) -> bool:

@@ -1,0 +1,163 @@
+"""`vez capacity` as a user runs it."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+
+import psutil
+import pytest
+from aiohttp import web
+
+from tests.serving.servers import echo, serving, start_capacity, write_tasks
+
+pytestmark = pytest.mark.cluster
+
+KEY = "sk-0123456789"
+WITH_KEY = {**os.environ, "OPENAI_API_KEY": KEY}
+
+
+@pytest.fixture
+def capacity(tmp_path):
+    async def capacity(url, *flags, env=None):
+        process = await start_capacity(url, write_tasks(tmp_path), "--latency", "5s", *flags, env=env)
+        output, errors = (each.decode() for each in await process.communicate())
+        assert "Traceback" not in errors
+        return process.returncode, json.loads(output) if "--json" in flags else output, errors
+
+    return capacity
+
+
+def wrong_when_busy(most):
+    """It holds each request for a tenth of a second."""
+    present = 0
+
+    async def handler(request):
+        nonlocal present
+        present += 1
+        crowded = present > most
+        await asyncio.sleep(0.1)
+        present -= 1
+        return await echo(request, "no idea" if crowded else None)
+
+    return handler
+
+
+async def test_a_server_that_stays_fast_but_answers_wrongly_is_limited_by_quality(capacity):
+    async with serving(wrong_when_busy(2)) as url:
+        status, result, errors = await capacity(url, "--min-quality", 0.8, "--max-time", "8s", "--json")
+    assert (status, result["limited_by"]) == (0, "quality")
+    assert result["at_rest"]["quality"]["value"] == 1
+    assert result["sustainable_rate"] < 20
+    assert result["lengths"]["input_tokens"]["p50"] == 7
+    assert "only 20 distinct prompts" in errors
+
+
+async def test_one_rate_passes_and_a_higher_one_exits_1(capacity):
+    async with serving(wrong_when_busy(1000)) as roomy, serving(wrong_when_busy(1)) as small:
+        flags = ("--rate", 40, "--min-quality", 0.8, "--max-time", "4s")
+        passed, failed = await asyncio.gather(capacity(roomy, *flags), capacity(small, *flags))
+    assert (passed[0], passed[1].splitlines()[0]) == (0, "40 requests a second passes.")
+    assert (failed[0], failed[1].splitlines()[0]) == (1, "40 requests a second fails, limited by quality.")
+
+
+async def test_a_model_that_is_wrong_at_rest_gets_no_load(capacity):
+    async with serving(lambda request: echo(request, "w1x w2x")) as url:
+        status, output, _ = await capacity(url, "--min-quality", 0.5)
+    assert status == 1
+    assert output.startswith("No rate is sustainable: with no load, only 10.0% were right.")
+    assert "Trials" not in output
+
+
+@pytest.mark.parametrize(
+    ("code", "body", "status", "message"),
+    [
+        (401, f"Incorrect key {KEY}", 2, "refused the API key, with HTTP 401 (Incorrect key [key])"),
+        (404, "The model m does not exist", 2, "give --model one of other"),
+        (404, "Not found", 2, "HTTP 404"),
+        (200, f"<html>{KEY}\x1b[2J", 2, "not the OpenAI protocol (<html>[key]\\x1b[2J)"),
+        (429, KEY, 1, "8 of 8 requests got HTTP 429"),
+        (400, "exceeds the context size", 1, "had a prompt past the model's context, first "),
+    ],
+)
+async def test_a_server_that_never_answers_is_explained_without_the_key(capacity, code, body, status, message):
+    async def handler(request):
+        assert request.headers["Authorization"] == f"Bearer {KEY}"
+        return web.Response(status=code, text=body)
+
+    async with serving(handler, models=["other"] if "model" in body else ["m"]) as url:
+        exited, output, errors = await capacity(url, env=WITH_KEY)
+    assert exited == status
+    assert message in errors
+    assert KEY not in output + errors
+
+
+async def test_the_key_is_in_no_saved_file(capacity, tmp_path):
+    answers = iter(range(10**9))
+
+    async def handler(request):
+        return await echo(request) if next(answers) % 5 else web.Response(status=500, text=KEY)
+
+    async with serving(handler) as url:
+        flags = ("--attainment", 0.5, "--rate", 20, "--max-time", "2s", "--save", tmp_path / "saved.json")
+        await capacity(url, *flags, env=WITH_KEY)
+    saved = (tmp_path / "saved.json").read_text()
+    assert "[key]" in saved
+    assert KEY not in saved
+
+
+async def test_a_redirect_is_not_followed(capacity):
+    reached = []
+
+    async def elsewhere(request):
+        reached.append(request)
+        return await echo(request)
+
+    async with serving(elsewhere) as other:
+
+        async def redirect(request):
+            raise web.HTTPTemporaryRedirect(other + request.path)
+
+        async with serving(redirect) as url:
+            status, _, errors = await capacity(url, env=WITH_KEY)
+    assert (status, reached) == (2, [])
+    assert f"redirects elsewhere ({other}/v1/chat/completions)" in errors
+
+
+async def test_a_url_where_nothing_listens(capacity):
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        status, _, errors = await capacity(f"http://127.0.0.1:{held.getsockname()[1]}")
+    assert status == 2
+    assert "cannot reach http://127.0.0.1" in errors
+
+
+async def test_a_client_that_falls_behind_adds_processes_and_ctrl_c_reports_what_there_is(tmp_path):
+    """Pausing the client stands in for a lack of CPU."""
+    seen = 0
+
+    async def handler(request):
+        nonlocal seen
+        seen += 1
+        if seen == 65:  # 61 are asked at rest.
+            process.send_signal(signal.SIGSTOP)
+            asyncio.get_running_loop().call_later(2, process.send_signal, signal.SIGCONT)
+        return await echo(request)
+
+    async with serving(handler) as url:
+        flags = ("--latency", "1s", "--attainment", 0.99, "--rate", 50, "--processes", 2, "--json")
+        process = await start_capacity(url, write_tasks(tmp_path), *flags)
+        assert b"undecided (client)" in await process.stderr.readline()
+        before = seen
+        while seen < before + 20:
+            await asyncio.sleep(0.05)
+        children = psutil.Process(process.pid).children()
+        process.send_signal(signal.SIGINT)
+        output, errors = await process.communicate()
+    result = json.loads(output)
+    assert (process.returncode, result["interrupted"]) == (130, True)
+    assert [each["processes"] for each in result["trials"]] == [1, 2]
+    assert b"Traceback" not in errors
+    assert children
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(children, timeout=2)[1])
