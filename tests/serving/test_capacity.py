@@ -1,6 +1,7 @@
 """`vez capacity` as a user runs it."""
 
 import asyncio
+import functools
 import json
 import os
 import signal
@@ -63,7 +64,7 @@ async def test_one_rate_passes_and_a_higher_one_exits_1(capacity):
 
 
 async def test_a_model_that_is_wrong_at_rest_gets_no_load(capacity):
-    async with serving(lambda request: echo(request, "w1x w2x")) as url:
+    async with serving(functools.partial(echo, text="w1x w2x")) as url:
         status, output, _ = await capacity(url, "--min-quality", 0.5)
     assert status == 1
     assert output.startswith("No rate is sustainable: with no load, only 10.0% were right.")
@@ -146,7 +147,7 @@ async def test_a_client_that_falls_behind_adds_processes_and_ctrl_c_reports_what
         return await echo(request)
 
     async with serving(handler) as url:
-        flags = ("--latency", "1s", "--attainment", 0.99, "--rate", 50, "--processes", 2, "--json")
+        flags = ("--latency", "1s", "--max-time", "5m", "--processes", 2, "--json")
         process = await start_capacity(url, write_tasks(tmp_path), *flags)
         assert b"undecided (client)" in await process.stderr.readline()
         before = seen

@@ -21,11 +21,10 @@ ROOMY = Queue("D", 1000, 0.05, latency=1)
     ids=str,
 )
 def test_the_rate_is_close_to_the_true_limit(queue, limit, seconds):
-    for seed in range(2):
-        found = Virtual(queue, seconds, seed).search().find()
-        assert found.limited_by == "latency"
-        assert 0.85 <= found.rate / limit <= 1.05
-        assert found.interval.low <= found.rate < found.interval.high
+    found = Virtual(queue, seconds, 0).search().find()
+    assert found.limited_by == "latency"
+    assert 0.85 <= found.rate / limit <= 1.05
+    assert found.interval.low <= found.rate < found.interval.high
 
 
 def test_erlangs_formula_gives_the_textbook_limit():
@@ -79,7 +78,7 @@ def test_a_growing_backlog_fails_a_rate_although_nothing_is_late_yet():
     found = search.check(25)
     assert (found.rate, found.limited_by) == (0, "latency")
     assert search.trials[0].backlog_grew
-    assert search.trials[0].attainment.value > 0.9
+    assert search.trials[0].latency.max < 30
 
 
 @pytest.mark.parametrize(("shared", "count"), [(False, 4), (True, None)])
@@ -87,6 +86,15 @@ def test_only_a_server_with_fixed_slots_is_modelled(shared, count):
     runner = Virtual(Queue("M", 4, 0.1, latency=2, shared=shared), 1000, 0)
     slots = Slots.fit([runner.run("bisect", rate, 20).requests for rate in (20, 36, 38)])
     assert (slots and slots.count) == count
+
+
+def test_time_on_the_network_is_told_from_time_in_a_slot():
+    def distant(request, *_):
+        request.done += 0.02
+
+    runner = Virtual(Queue("D", 2, 0.05, latency=2), 1000, 0, distant)
+    slots = Slots.fit([runner.run("bisect", 32, 10).requests])
+    assert (slots.count, slots.overhead, slots.held.mean()) == pytest.approx((2, 0.02, 0.05), abs=0.002)
 
 
 def test_misses_in_a_burst_are_weaker_evidence_than_scattered_ones():

@@ -12,7 +12,7 @@ from vez.serving.result import Interval, Limit, Phase, Share, Targets, Trial
 from vez.serving.runs import Request, Run
 from vez.serving.slots import Slots
 
-MARGIN = 0.95
+MARGIN = 0.96
 """The rate that is confirmed and reported, as a share of the estimated limit, at which half of all runs would fail."""
 
 _BISECTIONS = (
@@ -123,7 +123,7 @@ class Search:
     def qualities(self) -> list[Point]:
         return [Point(each.rate, each.answered, each.quality) for each in self.trials if each.quality]
 
-    def _try(self, phase: Phase, rate: float, seconds: float) -> Trial | None:
+    def _try(self, phase: Phase, rate: float, seconds: float, *, again: bool = False) -> Trial | None:
         run = self.runner.run(phase, rate, min(seconds, _MOST_REQUESTS / rate))
         if not run.requests:
             return None
@@ -132,8 +132,8 @@ class Search:
         self.runner.show(trial)
         if trial.limited_by != "client":
             self._runs.append(run)
-        elif self.runner.add_processes() and (left := self._time_to_send()) > 0:
-            return self._try(phase, rate, min(seconds, left))
+        elif (self.runner.add_processes() or (phase == "double" and not again)) and (left := self._time_to_send()) > 0:
+            return self._try(phase, rate, min(seconds, left), again=True)
         return trial
 
     def _ceiling(self) -> float:
@@ -164,9 +164,14 @@ class Search:
         return trial.verdict == "pass" and long_enough and abs(rate / trial.rate - 1) < 0.03
 
     def _evidence(self) -> list[Trial]:
-        """Without the trials in which the client fell behind, if it has had more processes since."""
+        """Without the trials in which the client fell behind, if it has more processes now or has sent as much."""
         processes = max((each.processes for each in self.trials), default=1)
-        return [each for each in self.trials if each.limited_by != "client" or each.processes == processes]
+        managed = max((each.rate for each in self.trials if each.limited_by != "client"), default=0)
+        return [
+            each
+            for each in self.trials
+            if each.limited_by != "client" or (each.processes == processes and each.rate > managed)
+        ]
 
     def _shortfall(self, trials: list[Trial]) -> Limit | None:
         if not (attainments := self.attainments()):

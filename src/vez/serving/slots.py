@@ -28,18 +28,21 @@ class Slots:
     count: int
     held: Floats  # By each request.
     to_first_token: Floats  # From when it got its slot.
+    overhead: float  # Of the network and the client. It is part of the latency, but holds no slot.
 
     @classmethod
     def fit(cls, runs: Sequence[Sequence[Request]]) -> Self | None:
         runs = [answered for run in runs if (answered := _until_a_failure(run))]
         if not (count := _likeliest_count([run[:_SAMPLE_OF_A_RUN] for run in runs])):
             return None
-        began = np.concatenate([_starts(run, count) for run in runs])
         sent, first, done = np.array([(each.sent, each.first_token, each.done) for run in runs for each in run]).T
+        turn = np.concatenate([_turns(run, count) for run in runs])
+        overhead = _overhead(sent, turn, done)
+        began = np.maximum(sent + overhead, turn)
         crowd = np.concatenate([_crowd(run) for run in runs])
-        if np.sum(began > sent) < _FEWEST_WAITED or _depends_on(crowd, done - began):
+        if np.sum(turn == began) < _FEWEST_WAITED or _depends_on(crowd, done - began):
             return None
-        return cls(count, done - began, first - began)
+        return cls(count, done - began, first - began, overhead)
 
     @property
     def doubt(self) -> float:
@@ -58,7 +61,7 @@ class Slots:
         low, high = 0.0, self.count / float(held.mean())
         for _ in range(9):
             rate = (low + high) / 2
-            kept = np.mean(_waits(times / rate, held, self.count) <= may_wait) >= targets.attainment
+            kept = np.mean(_waits(times / rate, held, self.count) <= may_wait - self.overhead) >= targets.attainment
             low, high = (rate, high) if kept else (low, rate)
         return (low + high) / 2
 
@@ -71,14 +74,17 @@ def _until_a_failure(run: Sequence[Request]) -> list[Request]:
 
 def _likeliest_count(runs: Sequence[Sequence[Request]]) -> int | None:
     """A wrong count adds some of the wait to the time in a slot, or takes some away. Either makes it vary more."""
-    sent, done = np.array([(each.sent, each.done) for run in runs for each in run]).reshape(-1, 2).T
-    most = max((int(_crowd(run).max()) for run in runs), default=0)
+    if not runs:
+        return None
+    due, sent, done = np.array([(each.due, each.sent, each.done) for run in runs for each in run]).T
+    jitter = 2 * float(np.quantile(sent - due, 0.95))
+    most = max(int(_crowd(run).max()) for run in runs)
     variances: dict[int, float] = {}
     for count in (each for each in _COUNTS if each <= most):
-        began = np.concatenate([_starts(run, count) for run in runs])
-        held = done - began
-        ended_before_it_began = np.sum(held < -0.1 * held.mean())
-        if held.mean() > 0 and ended_before_it_began <= 0.015 * np.sum(began > sent):
+        turn = np.concatenate([_turns(run, count) for run in runs])
+        held = done - np.maximum(sent, turn)
+        ended_before_its_turn = np.sum(held < -0.1 * held.mean() - jitter)
+        if held.mean() > 0 and ended_before_its_turn <= 0.015 * np.sum(turn > sent):
             variances[count] = float(held.var())
             if variances[count] > 2 * min(variances.values()):
                 break
@@ -86,12 +92,24 @@ def _likeliest_count(runs: Sequence[Sequence[Request]]) -> int | None:
     return min((count for count, variance in variances.items() if variance <= as_good), default=None)
 
 
-def _starts(run: Sequence[Request], count: int) -> list[float]:
-    free_at, starts = [-math.inf] * count, []
+def _turns(run: Sequence[Request], count: int) -> list[float]:
+    """When those ahead of each request had left it a slot."""
+    free_at, turns = [-math.inf] * count, []
     for each in run:
-        starts.append(max(each.sent, free_at[0]))
+        turns.append(free_at[0])
         heapq.heappushpop(free_at, each.done)
-    return starts
+    return turns
+
+
+def _overhead(sent: Floats, turn: Floats, done: Floats) -> float:
+    """A wait hides it, so it is by how much those that did not wait seem to take longer. No latency is below it."""
+    most = min(float(np.quantile(done - sent, 0.05)), float(np.mean(done - np.maximum(sent, turn))) / 2)
+    overhead = 0.0
+    for _ in range(3):
+        waited, held = turn > sent + overhead, done - np.maximum(sent + overhead, turn)
+        if 0 < waited.sum() < len(waited):
+            overhead = min(most, max(0, overhead + float(held[~waited].mean() - held[waited].mean())))
+    return overhead
 
 
 def _crowd(run: Sequence[Request]) -> Floats:

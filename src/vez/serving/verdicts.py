@@ -10,6 +10,7 @@ from vez.serving.result import Failure, Limit, Phase, Rest, Share, Spread, Targe
 from vez.serving.runs import Request, Run
 
 _Z = 1.645  # Each bound is one-sided, at 95%.
+_FEWEST_EXPECTED = {1: 0.051, 2: 0.355}  # Poisson's bounds, for so few misses that Wilson's are too sure.
 _BATCHES = 10
 _SLOW = ("timeout", "unfinished")
 
@@ -26,6 +27,8 @@ def share(outcomes: Sequence[bool]) -> Share:
     centre = value + _Z**2 / (2 * count)
     reach = _Z * math.sqrt(value * (1 - value) / count + (_Z / (2 * count)) ** 2)
     low, high = ((centre + sign * reach) / (1 + _Z**2 / count) for sign in (-1, 1))
+    if (misses := len(outcomes) - sum(outcomes)) in _FEWEST_EXPECTED:
+        high = max(high, 1 - _FEWEST_EXPECTED[misses] / len(outcomes))
     return Share(value, max(0, min(low, value)), min(1, max(high, value)))
 
 
@@ -111,9 +114,10 @@ def _time_per_token(request: Request) -> float:
 
 def _backlog_grew(run: Run, targets: Targets) -> bool:
     """A short run can end before an overloaded server is late, but latency climbs from each quarter to the next."""
-    if len(run.requests) < 40:
+    latencies = np.array([each.done - each.due for each in run.requests if not each.failure])
+    if len(latencies) < 40:
         return False
-    quarters = np.array_split(np.array([each.done - each.due for each in run.requests]), 4)
+    quarters = np.array_split(latencies, 4)
     medians = [float(np.median(quarter)) for quarter in quarters]
     first, quickest_of_the_last = medians[0], float(np.quantile(quarters[-1], 0.1))
     rise = quickest_of_the_last - first
