@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import click
+
 from tests.serving import servers
 from tests.serving.queues import Queue, Virtual
 

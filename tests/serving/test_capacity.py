@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import socket
+import time
 
 import psutil
 import pytest
@@ -55,6 +56,24 @@ async def test_a_server_that_stays_fast_but_answers_wrongly_is_limited_by_qualit
     assert "only 20 distinct prompts" in errors
 
 
+async def test_a_rate_limiter_is_found_although_it_refuses_requests_at_rest(capacity):
+    last = 0
+
+    async def handler(request):
+        nonlocal last
+        if time.monotonic() - last < 0.3:
+            return web.Response(status=429)
+        last = time.monotonic()
+        return await echo(request)
+
+    async with serving(handler) as url:
+        _, result, errors = await capacity(url, "--max-rate", 5, "--arrivals", "constant", "--max-time", "5s", "--json")
+    assert result["at_rest"]["failures"] == {}
+    assert result["trials"]
+    assert result["sustainable_rate"] < 5
+    assert "HTTP 429" in errors
+
+
 async def test_one_rate_passes_and_a_higher_one_exits_1(capacity):
     async with serving(wrong_when_busy(1000)) as roomy, serving(wrong_when_busy(1)) as small:
         flags = ("--rate", 40, "--min-quality", 0.8, "--max-time", "4s")
@@ -67,7 +86,8 @@ async def test_a_model_that_is_wrong_at_rest_gets_no_load(capacity):
     async with serving(functools.partial(echo, text="w1x w2x")) as url:
         status, output, _ = await capacity(url, "--min-quality", 0.5)
     assert status == 1
-    assert output.startswith("No rate is sustainable: with no load, only 10.0% were right.")
+    assert output.startswith("No rate is sustainable: with no load, only ")
+    assert "were right. Limited by quality." in output
     assert "Trials" not in output
 
 
@@ -78,7 +98,7 @@ async def test_a_model_that_is_wrong_at_rest_gets_no_load(capacity):
         (404, "The model m does not exist", 2, "give --model one of other"),
         (404, "Not found", 2, "HTTP 404"),
         (200, f"<html>{KEY}\x1b[2J", 2, "not the OpenAI protocol (<html>[key]\\x1b[2J)"),
-        (429, KEY, 1, "8 of 8 requests got HTTP 429"),
+        (429, KEY, 1, "requests got HTTP 429"),
         (400, "exceeds the context size", 1, "had a prompt past the model's context, first "),
     ],
 )
@@ -88,7 +108,7 @@ async def test_a_server_that_never_answers_is_explained_without_the_key(capacity
         return web.Response(status=code, text=body)
 
     async with serving(handler, models=["other"] if "model" in body else ["m"]) as url:
-        exited, output, errors = await capacity(url, env=WITH_KEY)
+        exited, output, errors = await capacity(url, "--max-time", "6s", env=WITH_KEY)
     assert exited == status
     assert message in errors
     assert KEY not in output + errors
@@ -136,29 +156,32 @@ async def test_a_url_where_nothing_listens(capacity):
 
 async def test_a_client_that_falls_behind_adds_processes_and_ctrl_c_reports_what_there_is(tmp_path):
     """Pausing the client stands in for a lack of CPU."""
-    seen = 0
+    seen, pause_at = 0, None
 
     async def handler(request):
         nonlocal seen
         seen += 1
-        if seen == 65:  # 61 are asked at rest.
+        if seen == pause_at:
             process.send_signal(signal.SIGSTOP)
             asyncio.get_running_loop().call_later(2, process.send_signal, signal.SIGCONT)
         return await echo(request)
 
     async with serving(handler) as url:
-        flags = ("--latency", "1s", "--max-time", "5m", "--processes", 2, "--json")
+        flags = ("--latency", "1s", "--max-time", "60s", "--processes", 2, "--json")
         process = await start_capacity(url, write_tasks(tmp_path), *flags)
-        assert b"undecided (client)" in await process.stderr.readline()
+        await process.stderr.readline()
+        pause_at = seen + 1
+        while b"undecided (client)" not in (line := await process.stderr.readline()):
+            assert line
         before = seen
-        while seen < before + 20:
+        while seen < before + 6:
             await asyncio.sleep(0.05)
         children = psutil.Process(process.pid).children()
         process.send_signal(signal.SIGINT)
         output, errors = await process.communicate()
     result = json.loads(output)
     assert (process.returncode, result["interrupted"]) == (130, True)
-    assert [each["processes"] for each in result["trials"]] == [1, 2]
+    assert result["trials"][-1]["processes"] == 2
     assert b"Traceback" not in errors
     assert children
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(children, timeout=2)[1])

@@ -1,6 +1,7 @@
 """When requests are due. The schedule is drawn before a run, so a slow server cannot slow the demand."""
 
 import contextlib
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -50,7 +51,8 @@ def read(given: str) -> Arrivals:
 
 def _moments(path: Path) -> list[float]:
     lines = text.read_lines(path)
-    table = sheet.find(path, lines, _names_a_time)
+    titles = next((at for at, line in enumerate(lines) if any(map(_names_a_time, re.split("[,;\t|]", line)))), 0)
+    table = sheet.find(path, [""] * titles + lines[titles:], _names_a_time)
     column = next((index for index, name in enumerate(table.header) if _names_a_time(name)), None)
     if column is None:
         raise UserError(f"{table.where}: has no column of times; name one timestamp")

@@ -40,9 +40,9 @@ class Live:
     grader_errors: list[str] = field(default_factory=list)
     _may_be_busy: bool = False
 
-    def ask(self, task: int, doing: str, deadline: float) -> Request | None:
+    def ask(self, task: int, doing: str, deadline: float, due: float = 0) -> Request | None:
         """One request alone. None if it was interrupted."""
-        plan = Plan([Request(task, time.monotonic())], min(deadline, self.deadline), self.load.timeout)
+        plan = Plan([Request(task, max(due, time.monotonic()))], min(deadline, self.deadline), self.load.timeout)
         sent = drive(self.load, plan, lambda counts: self._watch(doing, counts))
         for each in sent:
             each.due = each.sent  # Starting the event loop is no part of the server's time.

@@ -23,7 +23,8 @@ from vez.serving.senders import Senders
 
 _AT_REST = 60, 200  # Requests: at least so many if there is time, and more if there are more tasks.
 _FEWEST = 3
-_FAILURES_IN_A_ROW = 8
+_PLAIN_FAILURE = 20
+_PACE_AT_REST, _SLOWEST_PACE = 5, 1  # Requests a second.
 
 
 def measure(
@@ -50,7 +51,7 @@ def measure(
                 f"the server does not list the model {show(model)}, only {endpoint.quote(', '.join(served))}"
             )
 
-        alone = _ask_one_at_a_time(live, settings.max_time)
+        alone = _ask_one_at_a_time(live, settings)
         if all(each.failure for each in alone):
             for request in alone:
                 if mistake := diagnosis.mistake(request, endpoint, settings.api, model, served):
@@ -113,29 +114,37 @@ def _catching_ctrl_c() -> Iterator[Callable[[], bool]]:
         signal.signal(signal.SIGINT, before)
 
 
-def _ask_one_at_a_time(live: Live, max_time: float) -> list[Request]:
-    """For a twentieth of the time, or up to half of it while a target is in doubt. The first answer only warms up."""
-    began, targets = time.monotonic(), live.load.targets
+def _ask_one_at_a_time(live: Live, settings: Settings) -> list[Request]:
+    """The first answer only warms up. The pace is slow, or a fast server would not be at rest."""
+    began, max_time = time.monotonic(), settings.max_time
+    pace = min(_PACE_AT_REST, settings.max_rate or math.inf, settings.rate or math.inf)
     first, *dealt = tasks.deal(live.tasks, min(max(_AT_REST[0], len(live.tasks)), _AT_REST[1]), live.rng)
-    if not (warming := live.ask(first, "warming up", began + max_time / 2)):
+    if not (request := live.ask(first, "warming up", began + max_time / 2)):
         return []
-    asked = [warming] if warming.failure else []
+    asked = [request] if request.failure else []
     for task in [*dealt, first]:
-        spent = (time.monotonic() - began) / max_time
-        if asked and (spent > 0.5 or (spent > 0.05 and len(asked) >= _FEWEST and not _in_doubt(asked, targets))):
+        due = min(request.due + 1 / pace, began + max_time / 2)
+        if live.interrupted() or _enough(asked, live.load.targets, (due - began) / max_time):
             break
-        if len(asked) >= _FAILURES_IN_A_ROW and all(each.failure for each in asked):
+        if not (request := live.ask(task, "at rest", began + 0.75 * max_time, due)):
             break
-        if live.interrupted() or not (request := live.ask(task, "at rest", began + 0.75 * max_time)):
-            break
-        asked.append(request)
+        if request.failure == "rate-limited" and pace > _SLOWEST_PACE:
+            pace /= 2  # It was our pace that the server refused.
+        else:
+            asked.append(request)
     return asked
 
 
-def _in_doubt(asked: list[Request], targets: Targets) -> bool:
+def _enough(asked: list[Request], targets: Targets, spent: float) -> bool:
+    """After a twentieth of the time, or up to half of it while a target is in doubt, unless failure is plain."""
+    if len(asked) < _FEWEST:
+        return bool(asked) and spent >= 0.5
     rest = verdicts.at_rest(asked, targets)
+    if len(asked) >= (_PLAIN_FAILURE if rest.quality else _FEWEST) and _fails_at_rest(asked, rest, targets):
+        return True
     shares = [(rest.attainment, targets.attainment), (rest.quality, targets.min_quality)]
-    return any(share.value < target <= share.high for share, target in shares if share and target)
+    in_doubt = any(share.value < target for share, target in shares if share and target)
+    return spent >= (0.5 if in_doubt else 0.05)
 
 
 def _fails_at_rest(asked: list[Request], rest: Rest, targets: Targets) -> Limit | None:

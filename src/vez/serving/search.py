@@ -24,6 +24,8 @@ _BISECTIONS = (
     1.0,
 )  # Of the estimate. Some lie above it, so that one unlucky trial can be outvoted.
 _ENOUGH_REQUESTS = 6000  # For a confirmation. A fast server needs less than the time allowed.
+_HIGHEST_START = 8  # A server that answers at once may still have a low limit.
+_FEWEST_TO_PASS = 5
 _MOST_REQUESTS = 200_000
 _ROUGH, _FINE = 6000, 40_000  # Requests to put through the model of slots.
 _NOTHING, _ALL = Share(0, 0, 0), Share(1, 1, 1)
@@ -62,6 +64,7 @@ class Search:
     def __post_init__(self) -> None:
         latencies = [each.done - each.due for each in self.rest if not each.failure]
         self._usual = sum(latencies) / len(latencies)
+        self._first_rate = min(0.5 / self._usual, _HIGHEST_START)
         self._budget = self.runner.seconds_left()
         # The last requests of a run need time to be answered.
         self._reserve = min(self.targets.latency, max(2 * max(latencies), self._budget / 20))
@@ -70,7 +73,7 @@ class Search:
         bisections = 0
         while (left := self._time_to_send()) > max(2 * self._usual, self._budget / 25):
             limit, _, surely_below = self._estimate()[0]
-            highest = max((each.rate for each in self._evidence()), default=0.25 / self._usual)
+            highest = max((each.rate for each in self._evidence()), default=self._first_rate / 2)
             # One small trial that fell short by chance is no reason to stop climbing.
             unproven = (
                 surely_below == math.inf and not bisections and all(each.verdict != "fail" for each in self.trials)
@@ -103,6 +106,8 @@ class Search:
         last = trials[-1]
         decided = last.verdict != "undecided"
         limit = last.limited_by if decided else self._shortfall(trials)
+        if not limit and sum(each.requests for each in trials) < _FEWEST_TO_PASS:
+            limit = "not-reached"
         if limit:
             return Finding(0, limit, Interval(0, rate if decided else None), decided)
         return Finding(rate, "not-reached", Interval(rate if decided else 0, None), decided)

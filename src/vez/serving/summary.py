@@ -78,6 +78,8 @@ def _verdict(result: Result) -> Iterator[str]:
         yield f"No rate is sustainable: with no load, only {share.value:.1%} were {adjective}. Limited by {limit}."
     elif checked := result.settings.rate:
         outcome = "passes" if result.sustainable_rate else f"fails, limited by {limit}"
+        if not result.sustainable_rate and limit == "not-reached":
+            outcome = "is not shown to pass: too few requests were sent"
         yield f"{rate(checked)} requests a second {outcome}."
     elif not result.sustainable_rate:
         lowest = min(each.rate for each in result.trials)
