@@ -1,0 +1,35 @@
+"""What happened on a cluster, in one SQLite file: `vez observe` writes it, and `history`, `cost` and `advise` read it.
+
+with history.write(path) as writer:
+    writer.put([Watch(start=0, end=7200), Job(id="a", name="train", gpus=8, submitted=0, ended=3600)])
+    writer.put([Run(job="a", start=0, end=3600, gpus=8, outcome="finished")])
+with history.read(path) as past:
+    hours = sum((run.end - run.start) * run.gpus for story in past.stories() for run in story.runs) / 3600
+"""
+
+from vez.history.export import kept, to_trace, unique_names
+from vez.history.reader import History, read
+from vez.history.rows import OPEN, Job, Manifest, Node, Outcome, OutsidePod, Reason, Row, Run, Story, Wait, Watch
+from vez.history.writer import Writer, write
+
+__all__ = [
+    "OPEN",
+    "History",
+    "Job",
+    "Manifest",
+    "Node",
+    "Outcome",
+    "OutsidePod",
+    "Reason",
+    "Row",
+    "Run",
+    "Story",
+    "Wait",
+    "Watch",
+    "Writer",
+    "kept",
+    "read",
+    "to_trace",
+    "unique_names",
+    "write",
+]

@@ -1,0 +1,111 @@
+"""Reading a history, also while it is being written."""
+
+import contextlib
+import math
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from vez.errors import UserError
+from vez.history import schema, tables
+from vez.history.rows import OPEN, Manifest, Node, OutsidePod, Run, Story, Wait
+
+S = TypeVar("S", Wait, Run, OutsidePod, Node, Manifest)
+P = TypeVar("P", Wait, Run)
+
+_ALIVE = "jobs.submitted <= :end AND (jobs.ended IS NULL OR jobs.ended >= :start)"
+
+
+class History:
+    """Made by `read`. It shows one instant of the file. Rows that touch a window come whole, and are not cut to it."""
+
+    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
+        self.path = path
+        self._db = db
+        self.watches = [
+            tables.WATCHES.row(cells) for cells in db.execute('SELECT start, "end" FROM watches ORDER BY 1')
+        ]
+        if not self.watches:
+            raise _empty(path)
+        self.start = self.watches[0].start
+        """When observing began. Of earlier times it has only the jobs that were still there."""
+        self.end = self.watches[-1].end
+        """The last moment that was seen."""
+
+    def gaps(self, start: float = -math.inf, end: float = math.inf) -> list[tuple[float, float]]:
+        """The spans between `self.start` and `self.end` in which nothing was seen, cut to the window."""
+        between = zip(self.watches, self.watches[1:], strict=False)
+        spans = ((max(before.end, start), min(after.start, end)) for before, after in between)
+        return [span for span in spans if span[0] < span[1]]
+
+    def stories(self, start: float = -math.inf, end: float = math.inf, *, waits: bool = True) -> Iterator[Story]:
+        """Each job that was there at some time in the window, one at a time and in no useful order."""
+        window = {"start": start, "end": end}
+        its_runs = self._parts(tables.RUNS, window)
+        its_waits = self._parts(tables.WAITS, window) if waits else iter(())
+        run, wait = next(its_runs, None), next(its_waits, None)
+        for cells in self._db.execute(f"SELECT {tables.JOBS.columns} FROM jobs WHERE {_ALIVE} ORDER BY id", window):
+            story = Story(tables.JOBS.row(cells))
+            while run and run.job == story.job.id:
+                story.runs.append(run)
+                run = next(its_runs, None)
+            while wait and wait.job == story.job.id:
+                story.waits.append(wait)
+                wait = next(its_waits, None)
+            yield story
+
+    def outside_pods(self, start: float = -math.inf, end: float = math.inf) -> Iterator[OutsidePod]:
+        return self._spans(tables.OUTSIDE_PODS, start, end)
+
+    def nodes(self, start: float = -math.inf, end: float = math.inf) -> Iterator[Node]:
+        return self._spans(tables.NODES, start, end)
+
+    def manifests(self, at: float = math.inf) -> list[dict[str, Any]]:
+        """The queues and all that goes with them, as they were at a moment, or when last seen."""
+        query = f'SELECT {tables.MANIFESTS.columns} FROM manifests WHERE start <= :at AND :at < "end" ORDER BY name'
+        rows = self._db.execute(query, {"at": min(max(at, self.start), self.end)})
+        return [tables.MANIFESTS.row(cells).body for cells in rows]
+
+    def _parts(self, table: tables.Table[P], window: dict[str, float]) -> Iterator[P]:
+        """In the order of their jobs, so that `stories` can merge them in as it goes."""
+        query = f"SELECT {table.columns} FROM {table.name} CROSS JOIN jobs ON jobs.id = job WHERE {_ALIVE}"
+        return (self._closed(table.row(cells)) for cells in self._db.execute(f"{query} ORDER BY job, number", window))
+
+    def _spans(self, table: tables.Table[S], start: float, end: float) -> Iterator[S]:
+        query = f'SELECT {table.columns} FROM {table.name} WHERE start <= ? AND "end" >= ? ORDER BY start, name'
+        return (self._closed(table.row(cells)) for cells in self._db.execute(query, (end, start)))
+
+    def _closed(self, span: S) -> S:
+        return replace(span, end=max(span.start, self.end)) if span.end == OPEN else span
+
+
+@contextlib.contextmanager
+def read(path: Path) -> Iterator[History]:
+    """Never changes the file: one of an older format is migrated in a temporary copy."""
+    if not path.is_file():
+        raise UserError(f"{path}: there is no such file; record a history with vez observe")
+    try:
+        with contextlib.ExitStack() as stack:
+            db = stack.enter_context(_connection(f"{path.resolve().as_uri()}?mode=ro"))
+            found = schema.version(db, path)
+            if found == 0:
+                raise _empty(path)
+            if found < len(schema.MIGRATIONS):
+                original, db = db, stack.enter_context(_connection(""))
+                original.backup(db)
+                schema.migrate(db, found)
+            db.execute("BEGIN")
+            yield History(db, path)
+    except sqlite3.DatabaseError as error:
+        raise UserError(f"{path} cannot be read as a history ({error}); give a file that vez observe wrote") from None
+
+
+def _connection(uri: str) -> contextlib.closing[sqlite3.Connection]:
+    return contextlib.closing(sqlite3.connect(uri, uri=True, isolation_level=None))
+
+
+def _empty(path: Path) -> UserError:
+    return UserError(f"{path} holds nothing yet; let vez observe reach the cluster first")

@@ -1,0 +1,142 @@
+"""What a history holds. Times are Unix seconds, and a span runs from `start` up to `end`."""
+
+# ruff: noqa: RUF012 (msgspec gives each instance its own empty list or dict)
+
+import math
+from typing import Any, Literal
+
+from msgspec import Struct
+
+OPEN = math.inf
+"""The end of a span that goes on. A reader gets the last moment that was seen in its place."""
+
+Outcome = Literal["running", "finished", "failed", "evicted", "deleted", "unknown"]
+"""How a run ended. It is unknown if the job vanished in a gap."""
+
+Reason = Literal["quota", "room", "order", "victims", "checks", "paused", "blocked", "unknown"]
+"""Why a job waited: its quota was in use; the quota was there but no nodes had room; the room was kept for another
+job; its victims were stopping; an admission check was pending; it was told to wait; it could never start as things
+were set up; or no reason was given."""
+
+
+class Job(Struct, frozen=True, gc=False, kw_only=True):
+    """One Workload, under the name of the job that owns it."""
+
+    id: str
+    """The Workload's UID. Names come back, so this is what waits and runs refer to."""
+    name: str
+    namespace: str = ""
+    team: str = ""
+    user: str = ""
+    local_queue: str = ""
+    cluster_queue: str = ""
+    labels: dict[str, str] = {}
+    priority: int = 0
+    pods: int = 1
+    """Those that have GPUs, or all if none has."""
+    gpus: int
+    """Of all its pods together."""
+    submitted: float
+    ended: float | None = None
+    """When it finished, failed or was deleted."""
+    declared: float | None = None
+    """The duration that its owner gave."""
+    deadline: float | None = None
+    not_before: float | None = None
+    checkpoint: float | None = None
+    """Seconds between checkpoints. Without any, an eviction loses the whole run."""
+    service: bool = False
+    """It serves, and is not meant to end."""
+    results: float | None = None
+    verified: float | None = None
+    unit: str = ""
+
+
+class Wait(Struct, frozen=True, gc=False, kw_only=True):
+    """A span in which a job waited for one kind of reason."""
+
+    job: str
+    number: int = 1
+    """Counts the job's waits."""
+    start: float
+    end: float = OPEN
+    reason: Reason = "unknown"
+    message: str = ""
+
+
+class Run(Struct, frozen=True, gc=False, kw_only=True):
+    """A span in which a job was admitted."""
+
+    job: str
+    number: int = 1
+    """Counts the job's runs."""
+    start: float
+    end: float = OPEN
+    gpus: int
+    flavor: str = ""
+    nodes: tuple[str, ...] = ()
+    """One name a pod, where it is known."""
+    pods: tuple[str, ...] = ()
+    """The names of its GPU pods, in the job's namespace."""
+    outcome: Outcome = "running"
+    cause: str = ""
+    """The reason of the eviction, such as Preempted."""
+    estimated: bool = False
+    """It ended in a gap, and the cluster kept no record of when."""
+
+
+class OutsidePod(Struct, frozen=True, gc=False, kw_only=True):
+    """A pod that held GPUs without passing through a queue."""
+
+    id: str
+    name: str
+    namespace: str = ""
+    team: str = ""
+    labels: dict[str, str] = {}
+    node: str = ""
+    flavor: str = ""
+    gpus: int
+    service: bool = False
+    start: float
+    end: float = OPEN
+
+
+class Node(Struct, frozen=True, gc=False, kw_only=True):
+    """A span in which a GPU node was in the cluster, and stayed as it is described here."""
+
+    name: str
+    start: float
+    end: float = OPEN
+    gpus: int
+    flavor: str = ""
+    available: bool = True
+    """It was Ready and not cordoned."""
+    labels: dict[str, str] = {}
+
+
+class Manifest(Struct, frozen=True, gc=False, kw_only=True):
+    """A span in which a queue, flavor, topology, priority class, Policy or Reservation had one spec."""
+
+    name: str
+    """Kind, namespace and name, joined by slashes."""
+    start: float
+    end: float = OPEN
+    body: dict[str, Any]
+
+
+class Watch(Struct, frozen=True, gc=False, kw_only=True):
+    """A span in which the observer saw the cluster. What lies between two of them is a gap."""
+
+    start: float
+    end: float
+
+
+Row = Job | Wait | Run | OutsidePod | Node | Manifest | Watch
+
+
+class Story(Struct, gc=False):
+    """A job with all its waits and runs, in order."""
+
+    job: Job
+    waits: list[Wait] = []
+    runs: list[Run] = []

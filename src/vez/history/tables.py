@@ -1,0 +1,55 @@
+"""Between rows and SQL. Each type of row has a table, with a column for each field."""
+
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar, get_origin
+
+import msgspec
+
+from vez.history.rows import Job, Manifest, Node, OutsidePod, Row, Run, Wait, Watch
+
+R = TypeVar("R", bound=Row)
+
+
+class Table(Generic[R]):
+    def __init__(self, name: str, row: type[R]) -> None:
+        self.name = name
+        self._row = row
+        fields = msgspec.structs.fields(row)
+        self._fields = [field.name for field in fields]
+        self._nested = [at for at, field in enumerate(fields) if get_origin(field.type) in (dict, tuple)]
+        self._readers = [(fields[at].name, msgspec.json.Decoder(fields[at].type).decode) for at in self._nested]
+        self._readers += [(field.name, bool) for field in fields if field.type is bool]
+        self.columns = ", ".join(f'{name}."{field}"' for field in self._fields)
+        quoted = ", ".join(f'"{field}"' for field in self._fields)
+        self.upsert = f"INSERT OR REPLACE INTO {name} ({quoted}) VALUES ({', '.join('?' * len(fields))})"
+
+    def cells(self, row: R) -> list[Any]:
+        cells = list(msgspec.structs.astuple(row))
+        for at in self._nested:
+            cells[at] = msgspec.json.encode(cells[at]).decode()
+        return cells
+
+    def row(self, cells: Sequence[Any]) -> R:
+        values: dict[str, Any] = dict(zip(self._fields, cells, strict=True))
+        for name, read in self._readers:
+            values[name] = read(values[name])
+        return self._row(**values)  # type: ignore[return-value]
+
+
+JOBS = Table("jobs", Job)
+WAITS = Table("waits", Wait)
+RUNS = Table("runs", Run)
+OUTSIDE_PODS = Table("outside_pods", OutsidePod)
+NODES = Table("nodes", Node)
+MANIFESTS = Table("manifests", Manifest)
+WATCHES = Table("watches", Watch)
+
+OF: dict[type, Table[Any]] = {
+    Job: JOBS,
+    Wait: WAITS,
+    Run: RUNS,
+    OutsidePod: OUTSIDE_PODS,
+    Node: NODES,
+    Manifest: MANIFESTS,
+    Watch: WATCHES,
+}
