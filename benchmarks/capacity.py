@@ -4,6 +4,7 @@
 
 The servers are queues behind real HTTP on loopback. They mostly sleep, so all run at once. With --virtual the search
 runs in virtual time instead, which allows many seeds and adds servers that slow down as they fill.
+On a machine that is short of CPU the servers really are slower than their theory, so run nothing else meanwhile.
 """
 
 import asyncio
