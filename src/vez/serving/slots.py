@@ -131,4 +131,5 @@ def _waits(arrivals: Floats, held: Floats, count: int) -> Floats:
         start = free_at[0] if free_at[0] > arrival else arrival
         heapq.heapreplace(free_at, start + seconds)
         starts.append(start)
-    return np.subtract(np.array(starts, dtype=float), arrivals)
+    waits: Floats = np.array(starts) - arrivals
+    return waits
