@@ -1,0 +1,124 @@
+"""The flags that say where busy time and prices come from."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vez.api.verdict import show
+from vez.cli import options
+from vez.errors import UserError
+from vez.telemetry import ANY_FLAVOR, Sources, dcgm, opencost, prometheus, promql, web
+from vez.traces import numbers
+
+_HIGHEST_PRICE = 1e9
+
+_BUSY_OPTIONS = (
+    click.option(
+        "--prometheus",
+        "prometheus_url",
+        metavar="URL",
+        help=f"A Prometheus with DCGM metrics, for busy time. A token goes in ${prometheus.TOKEN_VARIABLE}.",
+    ),
+    click.option(
+        "--busy-metric",
+        metavar="NAME[=FULL]",
+        multiple=True,
+        help="Another metric of busy time, and what a fully busy GPU reads. A second one fills the first one's gaps.",
+    ),
+    click.option(
+        "--source-timeout",
+        type=options.DURATION,
+        default=f"{web.TIMEOUT:g}s",
+        show_default=True,
+        help="How long a source may take for one reply.",
+    ),
+)
+_PRICE_OPTIONS = (
+    click.option(
+        "--opencost",
+        "opencost_at",
+        metavar="URL|FILE",
+        help=f"OpenCost's API or its CSV export, for prices. A token goes in ${opencost.TOKEN_VARIABLE}.",
+    ),
+    click.option(
+        "--gpu-price",
+        "gpu_prices",
+        metavar="[FLAVOR=]PRICE",
+        multiple=True,
+        help="Of one GPU for an hour, where OpenCost has none. Repeat it for each flavor.",
+    ),
+)
+
+
+def _as_sources(*flags: options.Option) -> options.Option:
+    def decorate(command: options.Command) -> options.Command:
+        @functools.wraps(command)
+        def gathered(
+            prometheus_url: str | None,
+            busy_metric: tuple[str, ...],
+            source_timeout: float,
+            opencost_at: str | None = None,
+            gpu_prices: tuple[str, ...] = (),
+            **given: Any,
+        ) -> None:
+            if not source_timeout:
+                raise UserError("--source-timeout is 0; give a time such as 30s")
+            if busy_metric and prometheus_url is None:
+                raise UserError("--busy-metric needs --prometheus")
+            sources = Sources(
+                None if prometheus_url is None else prometheus.at(prometheus_url, source_timeout),
+                None if opencost_at is None else _opencost(opencost_at, source_timeout),
+                _prices(gpu_prices),
+                tuple(map(_metric, busy_metric)) or dcgm.METRICS,
+            )
+            command(**given, sources=sources)
+
+        decorated: options.Command = gathered
+        for flag in reversed(flags):
+            decorated = flag(decorated)
+        return decorated
+
+    return decorate
+
+
+# With either, the command gets the flags as `sources`, a `vez.telemetry.Sources`.
+source_options = _as_sources(*_PRICE_OPTIONS, *_BUSY_OPTIONS)
+busy_options = _as_sources(*_BUSY_OPTIONS)
+
+
+def _opencost(text: str, timeout: float) -> web.Server | Path:
+    if "://" in text:
+        return opencost.at(text, timeout)
+    if not Path(text).exists():
+        raise UserError("--opencost is neither a file nor an address; give its CSV export, or http://localhost:9003")
+    return Path(text)
+
+
+def _prices(texts: tuple[str, ...]) -> dict[str, float]:
+    prices: dict[str, float] = {}
+    for text in texts:
+        flavor, _, amount = (part.strip() for part in text.rpartition("="))
+        price = _number(amount)
+        if not 0 <= price <= _HIGHEST_PRICE:
+            raise UserError(f"--gpu-price {show(text)} is not a price of 0 or more; write it like 2.5 or h100=2.5")
+        if prices.setdefault(flavor or ANY_FLAVOR, price) != price:
+            raise UserError(f"--gpu-price gives two prices for {show(flavor) if flavor else 'all flavors'}; drop one")
+    return prices
+
+
+def _metric(text: str) -> dcgm.Metric:
+    name, given, amount = (part.strip() for part in text.partition("="))
+    full = _number(amount) if given else dict(dcgm.METRICS).get(name, 1.0)
+    if not (promql.METRIC.fullmatch(name) and full > 0):
+        raise UserError(f"--busy-metric {show(text)} is not a metric; write it like DCGM_FI_PROF_SM_ACTIVE or util=100")
+    return dcgm.Metric(name, full)
+
+
+def _number(text: str) -> float:
+    """Negative if it is none. A comma is refused, since 2,500 could be either of two prices."""
+    try:
+        return -1.0 if "," in text else numbers.number(text)
+    except ValueError:
+        return -1.0

@@ -1,0 +1,34 @@
+"""Pieces of PromQL. Text from a user or a server gets into a query only through these."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from vez.api.verdict import show
+from vez.errors import UserError
+
+METRIC = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
+_LABEL = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
+_MATCHER = rf"""\s*{_LABEL.pattern}\s*(?:=~|!~|!=|=)\s*(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')\s*"""
+_SELECTOR = re.compile(rf"{METRIC.pattern}\s*(?:\{{(?:{_MATCHER},)*(?:{_MATCHER}|\s*)\}})?")
+
+
+def selector(text: str) -> str:
+    """A user's selector, once it is known to be one and nothing more."""
+    if not _SELECTOR.fullmatch(text := text.strip()):
+        raise UserError(
+            f'{show(text)} is not a Prometheus selector; write a counter and its labels, like requests_total{{app="chat"}}'
+        )
+    return text
+
+
+def series(metric: str, labels: Mapping[str, str]) -> str:
+    pairs = (
+        f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in labels.items() if _LABEL.fullmatch(name)
+    )
+    return f"{metric}{{{','.join(pairs)}}}"
+
+
+def last(seconds: float) -> str:
+    """A range without its left end, which Prometheus 2 would include and Prometheus 3 would not."""
+    return f"{max(1, round(seconds * 1000) - 1)}ms"

@@ -1,0 +1,97 @@
+"""What every source is asked about, and what it says of itself. Times are Unix seconds."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Generic, NamedTuple, TypeVar
+
+HOUR = 3600.0
+DAY = 24 * HOUR
+
+Window = tuple[float, float]
+ALWAYS: Window = (-math.inf, math.inf)
+
+PodName = tuple[str, str]
+"""A namespace and a name."""
+
+T = TypeVar("T")
+
+# What the Job controller adds to a Job's name: an index, if it has one, and five characters.
+_POD_SUFFIX = re.compile(r"(-\d+)?-[a-z0-9]{5}$")
+
+
+class Holding(NamedTuple):
+    """GPUs held without a break: a whole run, or a pod outside any queue. A window cuts it, never the caller."""
+
+    start: float
+    end: float
+    gpus: float
+    flavor: str = ""
+    namespace: str = ""
+    pods: Sequence[str] = ()
+    job: str = ""
+    """`name` or `namespace/name`. It finds the pods where their names are unknown, as in a runs file."""
+
+    def seconds_in(self, window: Window) -> float:
+        return max(0.0, min(self.end, window[1]) - max(self.start, window[0]))
+
+
+def days(holding: Holding, window: Window) -> Iterator[tuple[int, Window]]:
+    """Each UTC day in which the holding meets the window, counted from 1970, with the part that they share."""
+    start, end = max(holding.start, window[0]), min(holding.end, window[1])
+    for day in range(math.floor(start / DAY), math.ceil(end / DAY)) if end > start else ():
+        yield day, (max(start, day * DAY), min(end, (day + 1) * DAY))
+
+
+@dataclass
+class Source:
+    """For a report to print. A source that has failed answers every question with "unknown"."""
+
+    name: str
+    """Such as `Prometheus at http://prometheus:9090`. It never holds a secret."""
+    failure: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def warnings(self) -> list[str]:
+        failure = [f"{self.name} is left out: {self.failure}"] if self.failure else []
+        return failure + [f"{self.name}: {note}" for note in self.notes]
+
+
+class Failed(Exception):
+    """Why a source cannot be used. It ends up in `Source.failure`, and never leaves this package."""
+
+
+class ByPod(Generic[T]):
+    """What a source knows of each pod, found by a holding."""
+
+    def __init__(self, known: Mapping[PodName, T]) -> None:
+        self.known = known
+
+    def of(self, holding: Holding) -> list[T]:
+        return [self.known[pod] for pod in self._pods(holding) if pod in self.known]
+
+    def _pods(self, holding: Holding) -> Iterable[PodName]:
+        if holding.pods:
+            return ((holding.namespace, name) for name in dict.fromkeys(holding.pods))
+        namespace, _, job = holding.job.rpartition("/")
+        pods = self._by_job.get(job, [])
+        if namespace := namespace or holding.namespace:
+            return (pod for pod in pods if pod[0] == namespace)
+        return pods if len({pod[0] for pod in pods}) == 1 else ()  # The same name in two namespaces is unknown.
+
+    @cached_property
+    def _by_job(self) -> dict[str, list[PodName]]:
+        pods = defaultdict(list)
+        for namespace, name in self.known:
+            suffix = _POD_SUFFIX.search(name)
+            # `train-3-x7k2p` may belong to the Job `train-3`, or be the fourth pod of the indexed Job `train`.
+            for job in {name, name[: suffix.start()], name[:-6]} if suffix else {name}:
+                pods[job].append((namespace, name))
+        return pods

@@ -1,0 +1,98 @@
+"""One GET to a source, bounded in time and size."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self, TypeVar
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from vez.errors import UserError
+from vez.telemetry.terms import Failed
+
+MOST_BYTES = 128 * 2**20
+TIMEOUT = 60.0
+_MOST_QUOTED = 200
+
+T = TypeVar("T")
+
+
+class TooMuch(Failed):
+    """A shorter window may yet succeed."""
+
+
+@dataclass(frozen=True)
+class Server:
+    base: str
+    token_variable: str
+    token: str = field(default="", repr=False)
+    timeout: float = TIMEOUT
+
+    @classmethod
+    def at(cls, url: str, flag: str, token_variable: str, timeout: float = TIMEOUT) -> Self:
+        """No message repeats the URL, in case a secret was put there."""
+        try:
+            parsed = URL(url.strip())
+            usable = parsed.scheme in ("http", "https") and parsed.host and parsed.port
+        except ValueError:
+            usable = False
+        if not usable:
+            raise UserError(f"{flag} is not an http or https address; write it like http://localhost:9090")
+        if parsed.user or parsed.password or parsed.query_string or parsed.fragment:
+            raise UserError(
+                f"{flag} has a user, a query or a fragment; leave those out, and put a token in {token_variable}"
+            )
+        token = os.environ.get(token_variable, "").strip()
+        if not (token.isascii() and token.isprintable()):
+            raise UserError(f"{token_variable} has a line break or a character outside ASCII; export it again")
+        return cls(str(parsed.origin()) + parsed.raw_path.rstrip("/"), token_variable, token, timeout)
+
+    def get(self, path: str, parameters: Mapping[str, str], shape: type[T]) -> tuple[int, T]:
+        """The status and the reply. Both sources describe their errors in JSON, which is for the caller to read."""
+        try:
+            status, body = asyncio.run(self._fetch(path, parameters))
+        except TimeoutError:
+            raise Failed(f"it did not answer within {self.timeout:g} s; --source-timeout allows more") from None
+        except aiohttp.ClientConnectorError as error:
+            cause = error.os_error
+            why = os.strerror(cause.errno) if isinstance(cause, ConnectionError) and cause.errno else str(cause)
+            raise Failed(f"it cannot be reached ({self.quote(why)})") from None
+        except (aiohttp.ClientError, ValueError) as error:
+            raise Failed(f"its reply broke off, or is not HTTP ({type(error).__name__})") from None
+        if status in (401, 403):
+            raise Failed(
+                f"it refuses access (HTTP {status}); put a bearer token that it takes in {self.token_variable}"
+            )
+        if 300 <= status < 400:
+            raise Failed(f"it redirects (HTTP {status}); give the address that it leads to")
+        try:
+            return status, msgspec.json.decode(body, type=shape)
+        except msgspec.ValidationError as error:
+            raise Failed(f"its JSON (HTTP {status}) has another shape: {self.quote(str(error))}") from None
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            text = self.quote(body[:20_000].decode(errors="replace")) or "nothing"
+            hint = "; check the address and its path" if status in (200, 404) else ""
+            raise Failed(f"it answers in plain text (HTTP {status}): {text}{hint}") from None
+
+    def quote(self, text: str) -> str:
+        """Text from the server, fit for a message. Some servers repeat the token that they refuse."""
+        words = (text.replace(self.token, "[token]") if self.token else text).split()
+        text = "".join(filter(str.isprintable, " ".join(words)))
+        return text if len(text) <= _MOST_QUOTED else f"{text[:_MOST_QUOTED]}..."
+
+    async def _fetch(self, path: str, parameters: Mapping[str, str]) -> tuple[int, bytearray]:
+        headers = {"User-Agent": "vez", **({"Authorization": f"Bearer {self.token}"} if self.token else {})}
+        url = URL(self.base + path, encoded=True).with_query(parameters)
+        async with (
+            aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(total=self.timeout)) as session,
+            session.get(url, allow_redirects=False) as reply,  # The token is for this address alone.
+        ):
+            body = bytearray()
+            async for chunk in reply.content.iter_any():
+                body += chunk
+                if len(body) > MOST_BYTES:
+                    raise TooMuch(f"its reply is over {MOST_BYTES >> 20} MiB")
+            return reply.status, body
