@@ -80,9 +80,9 @@ def test_unlike_results_are_not_ranked(other, message):
         ({"quality_floor": 0.3}, "its own quality at rest"),
         ({"settings": replace(SAMPLE.settings, max_tokens=3)}, "differ in max_tokens"),
         ({"price": 2.1}, "b may be as cheap"),
-        ({"interrupted": True}, "b was interrupted"),
-        ({"confirmed": False}, "No long run confirmed the rate of b"),
-        ({"limited_by": "client"}, "The limit of b was not reached"),
+        ({"interrupted": True}, "b was being measured when the run was interrupted"),
+        ({"confirmed": False}, "b has a rate that no long run confirmed"),
+        ({"limited_by": "client"}, "b did not reach its limit"),
     ],
 )
 def test_what_could_upset_the_order_is_said(changes, doubt):

@@ -63,11 +63,11 @@ def doubts(options: list[Option]) -> list[str]:
         found.append(f"The load was not made alike: the results differ in {', '.join(differ)}.")
     for option, result in zip(options, results, strict=True):
         if result.interrupted:
-            found.append(f"The measurement of {option.name} was interrupted.")
+            found.append(f"{option.name} was being measured when the run was interrupted.")
         elif option.meets_targets and not result.confirmed:
-            found.append(f"No long run confirmed the rate of {option.name}.")
+            found.append(f"{option.name} has a rate that no long run confirmed.")
         if option.meets_targets and result.limited_by in ("client", "not-reached"):
-            found.append(f"The limit of {option.name} was not reached, so it may cost less than is shown.")
+            found.append(f"{option.name} did not reach its limit, so it may cost less than is shown.")
     if len(options) > 1 and _too_close(options[0], options[1]):
         found.append(f"{options[1].name} may be as cheap: the gap is within its rate's interval. Measure for longer.")
     return found
