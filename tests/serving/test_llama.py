@@ -16,7 +16,8 @@ from vez.serving.local import parts
 pytestmark = pytest.mark.cluster
 
 OPPOSITES = {"hot": "cold", "wet": "dry", "heavy": "light", "north": "south", "up": "unguessable"}
-EASY_LOAD = ("--rate", 0.5, "--arrivals", "constant", "--latency", "30s", "--attainment", 0.5, "--max-time", "16s")
+SHORT_REPLIES = ("--api", "completions", "--max-tokens", 2)
+EASY_LOAD = ("--rate", 1.5, "--arrivals", "constant", "--latency", "30s", "--attainment", 0.5, "--max-time", "18s")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -28,11 +29,11 @@ def downloaded():
 @pytest.fixture
 def measure(tmp_path):
     """With tasks of which the model gets four in five."""
-    rows = ({"prompt": f"What is the opposite of {word}?", "answer": other} for word, other in OPPOSITES.items())
+    rows = ({"prompt": f"The opposite of {word} is", "answer": other} for word, other in OPPOSITES.items())
     (tasks := tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
 
     def run(*flags):
-        done = vez("capacity", "--try", "--tasks", tasks, "--max-tokens", 10, *EASY_LOAD, "--json", *flags)
+        done = vez("capacity", "--try", "--tasks", tasks, *SHORT_REPLIES, *EASY_LOAD, "--json", *flags)
         assert done.stdout, done.stderr
         return done.returncode, json.loads(done.stdout)
 
@@ -42,15 +43,17 @@ def measure(tmp_path):
 def test_a_quality_target_that_the_model_reaches_passes(measure, tmp_path):
     keep = ("--gpus", 2, "--gpu-price", 1.8, "--save", tmp_path / "a.json", "--html", tmp_path / "a.html")
     status, answer = measure("--min-quality", 0.4, *keep)
-    assert (status, answer["sustainable_rate"]) == (0, 0.5), answer
+    assert (status, answer["sustainable_rate"]) == (0, 1.5), answer
     assert answer["cost_per_1000_verified"] == pytest.approx(1 / answer["good_per_second"])
-    assert 0 < answer["lengths"]["output_tokens"]["max"] <= 10
+    assert 0 < answer["lengths"]["output_tokens"]["max"] <= 2
     assert saved.load(tmp_path / "a.json").result.model == parts.MODEL
     assert "<svg" in (tmp_path / "a.html").read_text()
 
 
-def test_a_higher_one_fails(measure):
-    status, answer = measure("--min-quality", 0.99)
+@pytest.mark.parametrize("flags", [(), ("--api", "chat", "--max-tokens", 10)])
+def test_a_higher_one_fails(measure, flags):
+    status, answer = measure("--min-quality", 0.99, *flags)
+    assert answer["at_rest"]["quality"]["value"] > 0, answer
     assert (status, answer["sustainable_rate"], answer["limited_by"]) == (1, 0, "quality"), answer
 
 
