@@ -50,6 +50,9 @@ CHECKPOINT_INTERVAL_ANNOTATION = f"{VEZ_GROUP}/checkpoint-interval"
 DEADLINE_ANNOTATION = f"{VEZ_GROUP}/deadline"
 NOT_BEFORE_ANNOTATION = f"{VEZ_GROUP}/not-before"
 SUBMITTER_ANNOTATION = f"{VEZ_GROUP}/submitter"
+RESULTS_ANNOTATION = f"{VEZ_GROUP}/results"
+VERIFIED_ANNOTATION = f"{VEZ_GROUP}/verified"
+RESULT_UNIT_ANNOTATION = f"{VEZ_GROUP}/result-unit"
 
 # Kubernetes' own.
 HOSTNAME_LABEL = "kubernetes.io/hostname"

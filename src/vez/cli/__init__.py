@@ -33,6 +33,10 @@ _COMMANDS = {
         "simulate": "Replay a history of jobs through the engine, in virtual time.",
         "compare": "Replay one history of jobs under several policies, side by side.",
     },
+    "Price and plan the fleet": {
+        "observe": "Record a cluster's waits, runs, evictions and nodes, without writing to it.",
+        "history": "List what was recorded, or export it as a trace or a runs file.",
+    },
     "Measure an inference server": {
         "capacity": "Find the highest rate at which a server answers both on time and correctly.",
         "rank": "Name the cheapest of several measured servers that meets the targets.",

@@ -9,7 +9,21 @@ with history.read(path) as past:
 
 from vez.history.export import kept, to_trace, unique_names
 from vez.history.reader import History, read
-from vez.history.rows import OPEN, Job, Manifest, Node, Outcome, OutsidePod, Reason, Row, Run, Story, Wait, Watch
+from vez.history.rows import (
+    OPEN,
+    Job,
+    Manifest,
+    Node,
+    Outcome,
+    OutsidePod,
+    Reason,
+    Report,
+    Row,
+    Run,
+    Story,
+    Wait,
+    Watch,
+)
 from vez.history.writer import Writer, write
 
 __all__ = [
@@ -21,6 +35,7 @@ __all__ = [
     "Outcome",
     "OutsidePod",
     "Reason",
+    "Report",
     "Row",
     "Run",
     "Story",

@@ -1,7 +1,5 @@
 """What a history holds. Times are Unix seconds, and a span runs from `start` up to `end`."""
 
-# ruff: noqa: RUF012 (msgspec gives each instance its own empty list or dict)
-
 import math
 from typing import Any, Literal
 
@@ -82,7 +80,17 @@ class Run(Struct, frozen=True, gc=False, kw_only=True):
     cause: str = ""
     """The reason of the eviction, such as Preempted."""
     estimated: bool = False
-    """It ended in a gap, and the cluster kept no record of when."""
+    """It began or ended unseen, and the cluster kept no exact record of when."""
+
+
+class Report(Struct, frozen=True, gc=False, kw_only=True):
+    """What one source said of a job's results. The job's own row has the total."""
+
+    job: str
+    source: str
+    results: float
+    verified: float | None = None
+    unit: str = ""
 
 
 class OutsidePod(Struct, frozen=True, gc=False, kw_only=True):
@@ -131,7 +139,7 @@ class Watch(Struct, frozen=True, gc=False, kw_only=True):
     end: float
 
 
-Row = Job | Wait | Run | OutsidePod | Node | Manifest | Watch
+Row = Job | Wait | Run | Report | OutsidePod | Node | Manifest | Watch
 
 
 class Story(Struct, gc=False):

@@ -24,6 +24,10 @@ MIGRATIONS = [
         outcome TEXT, cause TEXT, estimated INTEGER,
         PRIMARY KEY (job, number)
     ) WITHOUT ROWID;
+    CREATE TABLE reports (
+        job TEXT, source TEXT, results REAL, verified REAL, unit TEXT,
+        PRIMARY KEY (job, source)
+    ) WITHOUT ROWID;
     CREATE TABLE outside_pods (
         id TEXT PRIMARY KEY, name TEXT, namespace TEXT, team TEXT, labels TEXT, node TEXT, flavor TEXT, gpus INTEGER,
         service INTEGER, start REAL, "end" REAL
@@ -34,7 +38,7 @@ MIGRATIONS = [
     );
     CREATE TABLE manifests (name TEXT, start REAL, "end" REAL, body TEXT, PRIMARY KEY (name, start));
     CREATE TABLE watches (start REAL PRIMARY KEY, "end" REAL);
-    CREATE TABLE facts (name TEXT PRIMARY KEY, value);
+    CREATE TABLE cluster (id TEXT);
     """,
 ]
 """Step n takes a file from version n to n + 1, and an empty file has version 0. Add steps; never edit one."""

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar, get_origin
 
 import msgspec
 
-from vez.history.rows import Job, Manifest, Node, OutsidePod, Row, Run, Wait, Watch
+from vez.history.rows import Job, Manifest, Node, OutsidePod, Report, Row, Run, Wait, Watch
 
 R = TypeVar("R", bound=Row)
 
@@ -33,12 +33,13 @@ class Table(Generic[R]):
         values: dict[str, Any] = dict(zip(self._fields, cells, strict=True))
         for name, read in self._readers:
             values[name] = read(values[name])
-        return self._row(**values)  # type: ignore[return-value]
+        return self._row(**values)
 
 
 JOBS = Table("jobs", Job)
 WAITS = Table("waits", Wait)
 RUNS = Table("runs", Run)
+REPORTS = Table("reports", Report)
 OUTSIDE_PODS = Table("outside_pods", OutsidePod)
 NODES = Table("nodes", Node)
 MANIFESTS = Table("manifests", Manifest)
@@ -48,6 +49,7 @@ OF: dict[type, Table[Any]] = {
     Job: JOBS,
     Wait: WAITS,
     Run: RUNS,
+    Report: REPORTS,
     OutsidePod: OUTSIDE_PODS,
     Node: NODES,
     Manifest: MANIFESTS,

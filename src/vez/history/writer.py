@@ -5,14 +5,18 @@ import fcntl
 import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from vez.errors import UserError
 from vez.history import schema, tables
-from vez.history.rows import Row
+from vez.history.rows import OPEN, Job, Manifest, Node, OutsidePod, Report, Row, Run, Story, Wait
+
+R = TypeVar("R", bound=Row)
+S = TypeVar("S", OutsidePod, Node, Manifest)
 
 
 class Writer:
-    """Made by `write`."""
+    """Made by `write`. It also reads what an observer needs in order to go on where the last one stopped."""
 
     def __init__(self, db: sqlite3.Connection, path: Path) -> None:
         self.path = path
@@ -24,6 +28,49 @@ class Writer:
             for row in rows:
                 table = tables.OF[type(row)]
                 self._db.execute(table.upsert, table.cells(row))
+
+    def forget(self, before: float) -> None:
+        """Drops all that had ended by then. SQLite uses the room again."""
+        with self._db as db:
+            for table in (tables.WAITS, tables.RUNS, tables.REPORTS):
+                db.execute(f"DELETE FROM {table.name} WHERE job IN (SELECT id FROM jobs WHERE ended < ?)", (before,))
+            db.execute("DELETE FROM jobs WHERE ended < ?", (before,))
+            for spans in (tables.OUTSIDE_PODS, tables.NODES, tables.MANIFESTS, tables.WATCHES):
+                db.execute(f'DELETE FROM {spans.name} WHERE "end" < ?', (before,))
+            db.execute("UPDATE watches SET start = ? WHERE start < ?", (before, before))
+
+    def belong_to(self, cluster: str) -> None:
+        """On another cluster, every job of the first would seem to have vanished."""
+        with self._db as db:
+            db.execute("INSERT INTO cluster SELECT ? WHERE NOT EXISTS (SELECT 1 FROM cluster)", (cluster,))
+            if db.execute("SELECT id FROM cluster").fetchone() != (cluster,):
+                raise UserError(
+                    f"{self.path} is the history of another cluster; check your context, or give a new file"
+                )
+
+    def last_seen(self) -> float | None:
+        end: float | None = self._db.execute('SELECT max("end") FROM watches').fetchone()[0]
+        return end
+
+    def unended(self) -> list[str]:
+        return [id for (id,) in self._db.execute("SELECT id FROM jobs WHERE ended IS NULL")]
+
+    def story(self, id: str) -> Story | None:
+        if not (jobs := self._select(Job, "id = ?", id)):
+            return None
+        in_order = "job = ? ORDER BY number"
+        return Story(jobs[0], self._select(Wait, in_order, id), self._select(Run, in_order, id))
+
+    def reports(self, id: str) -> list[Report]:
+        return self._select(Report, "job = ?", id)
+
+    def open_spans(self, row: type[S]) -> list[S]:
+        return self._select(row, '"end" = ?', OPEN)
+
+    def _select(self, row: type[R], where: str, value: object) -> list[R]:
+        table = tables.OF[row]
+        found = self._db.execute(f"SELECT {table.columns} FROM {table.name} WHERE {where}", (value,))
+        return [table.row(cells) for cells in found]
 
 
 @contextlib.contextmanager

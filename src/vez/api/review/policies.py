@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from vez.api import labels, names, times
+from vez.api import labels, names, results, times
 from vez.api.meta import ObjectMeta
 from vez.api.policy import Policy, PolicySpec
 from vez.api.verdict import Verdict, nearest, show
@@ -10,6 +10,8 @@ from vez.api.verdict import Verdict, nearest, show
 _DURATIONS = (names.EXPECTED_DURATION_ANNOTATION, names.CHECKPOINT_INTERVAL_ANNOTATION)
 _MOMENTS = (names.DEADLINE_ANNOTATION, names.NOT_BEFORE_ANNOTATION)
 _TIMING = (*_DURATIONS, *_MOMENTS)
+_COUNTS = (names.RESULTS_ANNOTATION, names.VERIFIED_ANNOTATION)
+_READ = (*_TIMING, *_COUNTS, names.RESULT_UNIT_ANNOTATION)
 _PREFIX = f"{names.VEZ_GROUP}/"
 
 
@@ -46,15 +48,20 @@ def check_annotations(metadata: ObjectMeta, verdict: Verdict) -> None:
                 times.parse_moment(text, 0)
             except ValueError as error:
                 verdict.refuse(path, str(error))
-        elif key.startswith(_PREFIX) and key != names.SUBMITTER_ANNOTATION:
-            guess = nearest(key.removeprefix(_PREFIX), (known.removeprefix(_PREFIX) for known in _TIMING))
+        elif key in _COUNTS:
+            try:
+                results.parse_count(text)
+            except ValueError as error:
+                verdict.warn(path, str(error))
+        elif key.startswith(_PREFIX) and key not in (*_READ, names.SUBMITTER_ANNOTATION):
+            guess = nearest(key.removeprefix(_PREFIX), (known.removeprefix(_PREFIX) for known in _READ))
             fix = f"did you mean {_PREFIX}{guess}?" if guess else "remove it"
             verdict.warn(path, f"is not a key that vez reads; {fix}")
     check_misplaced(metadata.labels, "metadata.labels", verdict)
 
 
 def check_misplaced(entries: Mapping[str, str], path: str, verdict: Verdict) -> None:
-    for key in _TIMING:
+    for key in _READ:
         if key in entries:
             verdict.warn(f"{path}[{key}]", "has no effect here; move it to metadata.annotations")
 

@@ -1,0 +1,167 @@
+"""`vez history`."""
+
+import math
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.text import Text
+
+from vez.cli import options, output
+from vez.cli.layout import Cell, columns, count, line, prose, span
+from vez.errors import UserError
+from vez.history import Job, export, read
+from vez.history.listing import ListedJob, ListedRun, ListedWait, Listing, listing
+from vez.traces.writing import write_trace
+
+_NUMBERS = ("GPUS", "WAITED", "RAN", "EVICTIONS")
+_HEADER = (
+    "NAMESPACE",
+    "NAME",
+    "TEAM",
+    "SUBMITTED",
+    "GPUS",
+    "STATE",
+    "WAITED",
+    "MOSTLY FOR",
+    "RAN",
+    "EVICTIONS",
+    "RESULTS",
+)
+_MOST_GAPS = 5
+
+
+class _Moment(click.ParamType[float]):
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            if value[4:5] != "-":
+                return time.time() - options.DURATION.convert(value, param, ctx)
+            moment = datetime.fromisoformat(value)
+            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        except (ValueError, click.BadParameter):
+            self.fail(f"{value[:40]!r} is not a time; write it like 7d, 2030-01-31 or 2030-01-31T18:00Z", param, ctx)
+
+
+@click.command()
+@click.argument("file", type=options.FILE)
+@click.argument("name", required=False)
+@click.option("--since", type=_Moment(), help="Leave out what ended before this: a date in UTC, or how long ago.")
+@click.option("--until", type=_Moment(), help="Leave out what began after this.")
+@click.option("-n", "--namespace", help="Only the jobs of this namespace.")
+@click.option("--team", help="Only the jobs of this team.")
+@click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="List so many, or with 0 all.")
+@click.option("--save-trace", type=options.FILE, help="Write the jobs as a trace, for vez simulate and vez compare.")
+@click.option("--runs", type=options.FILE, help="Write a CSV row for each time that a job ran, for vez cost.")
+@options.json_option
+def history(
+    file: Path,
+    name: str | None,
+    since: float | None,
+    until: float | None,
+    namespace: str | None,
+    team: str | None,
+    limit: int,
+    save_trace: Path | None,
+    runs: Path | None,
+    as_json: bool,
+) -> None:
+    """List the jobs that vez observe recorded in FILE, or export them.
+
+    With NAME, show each wait and run of the jobs of that name. The observer may be writing meanwhile.
+    """
+    start, end = -math.inf if since is None else since, math.inf if until is None else until
+    if start >= end:
+        raise UserError("--since is not before --until; swap them")
+    output.check_targets([save_trace, runs], [file, *(Path(f"{file}-{part}") for part in ("wal", "shm", "lock"))])
+
+    def wanted(job: Job) -> bool:
+        named = name in (None, job.name, f"{job.namespace}/{job.name}")
+        return named and namespace in (None, job.namespace) and team in (None, job.team)
+
+    with read(file) as past:
+        found = listing(past, (each for each in past.stories(start, end) if wanted(each.job)), start, end, limit)
+        if save_trace or runs:
+            stories = [each for each in past.stories(start, end, waits=False) if wanted(each.job)]
+            if save_trace:
+                write_trace(save_trace, trace := export.trace_of(file.name, stories, start, end))
+                output.warn(f"{save_trace}: {note}" for note in trace.notes)
+            if runs:
+                output.warn(f"{runs}: {note}" for note in export.write_runs(runs, stories, start, end))
+    if as_json:
+        output.print_json(found)
+    else:
+        output.print_lines([*(_stories(found) if name else _table(found)), *_summary(found)])
+    if name and not found.jobs:
+        raise click.exceptions.Exit(1)
+
+
+def _table(found: Listing) -> Iterator[Text]:
+    if found.jobs:
+        yield from columns(_HEADER, [_row(job) for job in found.jobs], _NUMBERS, spare=("TEAM", "RESULTS", "EVICTIONS"))
+        yield line()
+
+
+def _row(job: ListedJob) -> list[Cell]:
+    waited = {wait.reason: sum(each.seconds for each in job.waits if each.reason == wait.reason) for wait in job.waits}
+    return [
+        job.namespace,
+        job.name,
+        None if job.team == job.namespace else job.team,
+        _when(job.submitted),
+        job.gpus,
+        job.state,
+        span(sum(waited.values())),
+        max(waited, key=waited.__getitem__) if any(waited.values()) else None,
+        span(sum(run.seconds for run in job.runs)) if job.runs else None,
+        sum(run.outcome == "evicted" for run in job.runs) or None,
+        _results(job),
+    ]
+
+
+def _stories(found: Listing) -> Iterator[Text]:
+    for job in found.jobs:
+        parts = [count(job.gpus, "GPU"), f"LocalQueue {job.local_queue}", job.state, _results(job)]
+        yield line(f"{job.namespace}/{job.name}: {', '.join(filter(None, parts))}", "bold")
+        steps: list[ListedWait | ListedRun] = [*job.waits, *job.runs]
+        rows = [_step(step) for step in sorted(steps, key=lambda step: (step.start, step.end))]
+        yield from columns(("FROM", "FOR", "WHAT", "DETAIL"), rows, ("FOR",))
+        yield line()
+
+
+def _step(step: ListedWait | ListedRun) -> list[Cell]:
+    if isinstance(step, ListedWait):
+        return [_when(step.start), span(step.seconds), f"waited: {step.reason}", " ".join(step.message.split())]
+    nodes = list(dict.fromkeys(step.nodes))
+    where = count(len(nodes), "node") if len(nodes) > 3 else ", ".join(nodes)
+    detail = "; ".join(filter(None, [step.cause, step.flavor and f"flavor {step.flavor}", where]))
+    return [_when(step.start), f"{'about ' * step.estimated}{span(step.seconds)}", f"ran: {step.outcome}", detail]
+
+
+def _results(job: ListedJob) -> str | None:
+    if job.results is None:
+        return None
+    produced = f"{job.results:,.12g} {job.unit or 'results'}"
+    return produced if job.verified is None else f"{job.verified:,.12g} of {produced} verified"
+
+
+def _summary(found: Listing) -> Iterator[Text]:
+    total = sum(found.states.values())
+    states = ", ".join(f"{number:,} {state}" for state, number in found.states.items())
+    cut = f" The newest {len(found.jobs):,} are shown; --limit 0 shows all." if len(found.jobs) < total else ""
+    yield from prose(f"{count(total, 'job')}: {states}.{cut}" if total else "No such job was recorded.")
+    seen = f"{count(found.nodes, 'GPU node')} and {count(found.outside_pods, 'GPU pod')} outside any queue"
+    yield from prose(f"Observed from {_when(found.observed.start)} to {_when(found.observed.end)} UTC: {seen}.", "dim")
+    if found.gaps:
+        longest = sorted(found.gaps, key=lambda gap: -gap.seconds)[:_MOST_GAPS]
+        listed = ", ".join(f"{span(gap.seconds)} from {_when(gap.start)}" for gap in longest)
+        more = ", and shorter ones" if len(found.gaps) > _MOST_GAPS else ""
+        yield from prose(f"Nothing was seen in {count(len(found.gaps), 'gap')}: {listed}{more}.", "yellow")
+
+
+def _when(moment: str) -> str:
+    return moment.replace("T", " ").removesuffix("Z")

@@ -1,0 +1,142 @@
+"""What the observer reads of Workloads, pods and queues, in Kueue's v1beta2 and v1beta1 alike."""
+
+# ruff: noqa: RUF012 (msgspec gives each instance its own empty list or dict)
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import field
+
+from vez.api import core, names, quantity, times, workload
+from vez.api.meta import Condition, ObjectMeta, find_condition
+from vez.api.model import Model
+from vez.api.quantity import ResourceList
+from vez.engine.spec import is_gpu
+
+
+class _Domain(Model):
+    values: list[str] = []
+    count: int = 0
+
+
+class _Placement(Model):
+    levels: list[str] = []
+    slices: list[workload.TopologyAssignmentSlice] = []
+    domains: list[_Domain] = []
+    """In v1beta1, in place of the slices."""
+
+    def nodes(self) -> list[str]:
+        if self.levels[-1:] != [names.HOSTNAME_LABEL]:
+            return []
+        listed = [(tuple(domain.values), domain.count) for domain in self.domains]
+        listed += [domain for part in self.slices for domain in part.domains()]
+        return [values[-1] for values, count in listed for _ in range(count)]
+
+
+class Assignment(Model):
+    name: str = names.DEFAULT_POD_SET
+    flavors: dict[str, str] = {}
+    resource_usage: ResourceList = {}
+    topology_assignment: _Placement = field(default_factory=_Placement)
+
+
+class Admission(Model):
+    cluster_queue: str = ""
+    pod_set_assignments: list[Assignment] = []
+
+
+class _WorkloadStatus(Model):
+    conditions: list[Condition] = []
+    admission: Admission | None = None
+    accumulated_past_execution_time_seconds: int = 0
+    accumulated_past_exexcution_time_seconds: int = 0
+    """So it is spelt in v1beta1."""
+
+
+class Workload(Model):
+    metadata: ObjectMeta
+    spec: workload.WorkloadSpec = field(default_factory=workload.WorkloadSpec)
+    status: _WorkloadStatus = field(default_factory=_WorkloadStatus)
+
+    def condition(self, type: str, status: str = "") -> Condition | None:
+        found = find_condition(self.status.conditions, type)
+        return found if found and status in ("", found.status) else None
+
+    def since(self, type: str, status: str = "") -> float | None:
+        found = self.condition(type, status)
+        return moment(found.last_transition_time) if found else None
+
+    @property
+    def past_seconds(self) -> int:
+        """How long its earlier runs took together. Only Kueue counts this."""
+        status = self.status
+        return status.accumulated_past_execution_time_seconds or status.accumulated_past_exexcution_time_seconds
+
+
+class _Terminated(Model):
+    message: str = ""
+    finished_at: str | None = None
+
+
+class _ContainerState(Model):
+    terminated: _Terminated | None = None
+
+
+class _ContainerStatus(Model):
+    state: _ContainerState = field(default_factory=_ContainerState)
+
+
+class _PodStatus(core.PodStatus, kw_only=True):
+    container_statuses: list[_ContainerStatus] = []
+
+
+class Pod(core.Pod, kw_only=True):
+    status: _PodStatus = field(default_factory=_PodStatus)
+
+    @property
+    def endings(self) -> list[_Terminated]:
+        return [each.state.terminated for each in self.status.container_statuses if each.state.terminated]
+
+
+class Setting(Model):
+    """A queue, a flavor or the like, with all of its spec."""
+
+    metadata: ObjectMeta
+    spec: dict[str, Any] | None = None
+    value: int | None = None
+
+    def manifest(self, kind: str, api_version: str) -> dict[str, Any]:
+        """In v1beta2, without the status and the server's own metadata."""
+        metadata = {key: value for key in ("name", "namespace", "labels") if (value := getattr(self.metadata, key))}
+        spec = self.spec
+        if api_version.startswith(f"{names.GROUP}/") and api_version != names.API_VERSION:
+            api_version, spec = names.API_VERSION, _upgraded(spec) if spec and kind == "ClusterQueue" else spec
+        whole = {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec, "value": self.value}
+        return {key: value for key, value in whole.items() if value is not None}
+
+
+def _upgraded(old: dict[str, Any]) -> dict[str, Any]:
+    spec = dict(old)
+    if cohort := spec.pop("cohort", None):
+        spec["cohortName"] = cohort
+    if checks := spec.pop("admissionChecks", None):
+        spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": name} for name in checks]}
+    if choices := spec.get("flavorFungibility"):
+        renamed = {"Borrow": "MayStopSearch", "Preempt": "MayStopSearch"}
+        spec["flavorFungibility"] = {when: renamed.get(choice, choice) for when, choice in choices.items()}
+    return spec
+
+
+def moment(text: str | None) -> float | None:
+    with contextlib.suppress(ValueError):
+        return times.parse_time(text or "")
+    return None
+
+
+def gpus_in(amounts: Mapping[str, Any]) -> int:
+    return sum(quantity.to_units(name, amount) for name, amount in amounts.items() if is_gpu(name))
+
+
+def gpus_of(pod: core.PodSpec) -> int:
+    return sum(units for name, units in core.pod_requests(pod).items() if is_gpu(name))

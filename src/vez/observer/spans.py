@@ -1,0 +1,79 @@
+"""Nodes, manifests and pods outside any queue, as spans of time."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Generic, TypeVar
+
+from msgspec.structs import replace
+
+from vez.api import core
+from vez.api.meta import find_condition
+from vez.engine.spec import is_gpu
+from vez.history import OPEN, Manifest, Node, OutsidePod
+from vez.observer import details
+from vez.observer.objects import Pod, gpus_in, moment
+
+S = TypeVar("S", Node, Manifest)
+
+
+class Timeline(Generic[S]):
+    """The open span of each name. Each method returns the rows to store."""
+
+    def __init__(self, spans: Iterable[S]) -> None:
+        self.open: dict[str, S] = {span.name: span for span in spans}
+
+    def set(self, new: S) -> list[S]:
+        old = self.open.get(new.name)
+        if old and replace(old, start=new.start) == new:
+            return []
+        rows: list[S] = [*self.close(new.name, new.start), new]
+        self.open[new.name] = new
+        return rows
+
+    def close(self, name: str, at: float) -> list[S]:
+        old = self.open.pop(name, None)
+        return [replace(old, end=max(at, old.start))] if old else []
+
+
+def gpu_flavors(manifests: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, str]]:
+    """The node labels of each flavor that has a quota of GPUs, the most particular first."""
+    labels, with_gpus = {}, set()
+    for manifest in manifests:
+        spec = manifest.get("spec", {})
+        if manifest["kind"] == "ResourceFlavor":
+            labels[manifest["metadata"]["name"]] = spec.get("nodeLabels") or {}
+        for group in spec.get("resourceGroups") or ():
+            if any(map(is_gpu, group.get("coveredResources", ()))):
+                with_gpus |= {flavor["name"] for flavor in group.get("flavors", ())}
+    return {name: labels[name] for name in sorted(with_gpus & set(labels), key=lambda name: (-len(labels[name]), name))}
+
+
+def node(obj: core.Node, flavors: Mapping[str, dict[str, str]], start: float) -> Node:
+    labels = obj.metadata.labels
+    return Node(
+        name=obj.metadata.name,
+        start=start,
+        gpus=gpus_in(obj.status.allocatable),
+        flavor=next((name for name, wanted in flavors.items() if wanted.items() <= labels.items()), ""),
+        available=obj.ready and not obj.spec.unschedulable,
+        labels=labels,
+    )
+
+
+def outside_pod(pod: Pod, gpus: int, flavor: str, team_label: str | None) -> OutsidePod:
+    """From when it was bound to its node."""
+    metadata, bound = pod.metadata, find_condition(pod.status.conditions, "PodScheduled")
+    start = moment((bound and bound.last_transition_time) or metadata.creation_timestamp) or 0.0
+    stamps = [each.finished_at for each in pod.endings] or [each.last_transition_time for each in pod.status.conditions]
+    return OutsidePod(
+        id=metadata.uid,
+        name=metadata.name,
+        namespace=metadata.namespace,
+        team=details.team(metadata, team_label),
+        labels=metadata.labels,
+        node=pod.spec.node_name,
+        flavor=flavor,
+        gpus=gpus,
+        service=pod.spec.restart_policy == "Always",
+        start=start,
+        end=max([start, *filter(None, map(moment, stamps))]) if pod.terminal else OPEN,
+    )
