@@ -1,5 +1,7 @@
 """What the objectives file holds, and which of its entries a job falls under."""
 
+# ruff: noqa: RUF012 (msgspec gives each instance its own empty list or dict)
+
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from types import MappingProxyType

@@ -91,6 +91,23 @@ def bars(values: Mapping[str, float | None], show: Callable[[float | None], str]
         return _svg(axes)
 
 
+def stacks(rows: Mapping[str, Mapping[str, float]], colours: Mapping[str, str], x_label: str) -> str:
+    """A bar for each row, made of its parts in the order and colours of their kinds."""
+    with _axes(10, 1 + 0.3 * len(rows)) as axes:
+        ends = [0.0] * len(rows)
+        for kind, colour in colours.items():
+            if any(lengths := [parts.get(kind, 0) for parts in rows.values()]):
+                axes.barh(range(len(rows)), lengths, left=ends, color=colour, height=0.7, label=kind)
+                ends = [end + length for end, length in zip(ends, lengths, strict=True)]
+        axes.set_yticks(range(len(rows)), [_shortened(name, _LONGEST_LEGEND) for name in rows])
+        axes.set(xlabel=x_label, xlim=(0, 1.02 * max(ends) or 1), ylim=(len(rows) - 0.5, -0.5))
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+        axes.tick_params(axis="y", length=0)
+        axes.grid(axis="x")
+        axes.set_axisbelow(True)
+        return _with_legend(axes)
+
+
 def lines(series: Mapping[str, Series], x_label: str, y_label: str, ceiling: float | None = None) -> str:
     with _axes(10, 2.7) as axes:
         drawn = []

@@ -1,0 +1,107 @@
+"""The jobs, runs and nodes to be priced, whichever source they came from. Times are seconds.
+
+There may be millions of them, so they are small, and share their texts and labels.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import NamedTuple
+
+import msgspec
+
+from vez.objectives import Entry, Subject
+from vez.telemetry import ALWAYS, Holding, Window
+
+PLAIN_UNIT = "results"
+MOST_UNITS = 50
+MOST_RESULTS = 1e18
+NO_LABELS: Mapping[str, str] = MappingProxyType({})
+
+
+class Results(msgspec.Struct, frozen=True, gc=False):
+    unit: str
+    produced: float
+    verified: float
+
+    def problem(self) -> str | None:
+        if self.produced < 0 or self.verified < 0:
+            return f"{min(self.produced, self.verified):,.15g} is negative; give counts from 0 up"
+        if not (self.produced <= MOST_RESULTS and self.verified <= MOST_RESULTS):
+            return f"a count is not a number up to {MOST_RESULTS:g}; count in a larger unit"
+        if self.verified > self.produced:
+            return f"{self.verified:,.15g} are verified, but only {self.produced:,.15g} were produced; correct one"
+        return None
+
+
+class Job(msgspec.Struct, gc=False):
+    name: str
+    """Unique. It may have a namespace before it, and `#2` after it."""
+    team: str = ""
+    queue: str = ""
+    labels: Mapping[str, str] = msgspec.field(default_factory=lambda: NO_LABELS)
+    priority: int = 0
+    gpus: float = 0
+    submitted: float | None = None
+    ended: float | None = None
+    """Of a job that never ran."""
+    declared: float | None = None
+    deadline: float | None = None
+    service: str = ""
+    """The service that it belongs to, if it serves."""
+    entry: Entry | None = None
+    results: tuple[Results, ...] = ()
+    """One for each unit."""
+
+    @property
+    def bare_name(self) -> str:
+        return self.name.rpartition("/")[2].partition("#")[0]
+
+    @property
+    def namespace(self) -> str:
+        return self.name.rpartition("/")[0]
+
+    def subject(self) -> Subject:
+        return Subject(self.bare_name, self.team, self.queue, self.namespace, self.labels, self.priority, self.gpus)
+
+
+class Run(msgspec.Struct, gc=False):
+    job: int
+    """Its place among the jobs."""
+    start: float
+    end: float
+    gpus: float
+    outcome: str
+    """As in a history."""
+    kept: float
+    """The seconds from its start that an eviction did not undo."""
+    flavor: str = ""
+    pods: tuple[str, ...] = ()
+
+
+class Node(NamedTuple):
+    """A span in which GPUs were owned."""
+
+    start: float
+    end: float
+    gpus: float
+    flavor: str = ""
+    name: str = ""
+    available: bool = True
+
+
+@dataclass
+class Books:
+    source: str
+    span: Window
+    jobs: list[Job] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    watched: Window = ALWAYS
+    """When the nodes and all jobs are known, but for the gaps."""
+    gaps: list[Window] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def holding(self, run: Run) -> Holding:
+        job = self.jobs[run.job]
+        return Holding(run.start, run.end, run.gpus, run.flavor, job.namespace, run.pods, job.bare_name)

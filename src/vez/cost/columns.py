@@ -1,0 +1,63 @@
+"""The runs as numpy columns, so that a million of them are summed in a moment."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vez.cost.books import Books
+from vez.telemetry.terms import HOUR, Window
+
+Column = NDArray[np.float64]
+Places = NDArray[np.intp]
+
+
+class Runs:
+    """The columns that no window changes. A time that is unknown is nan."""
+
+    def __init__(self, books: Books) -> None:
+        self.books, runs, jobs = books, books.runs, books.jobs
+        self.job = np.fromiter((run.job for run in runs), np.intp, len(runs))
+        self.start, self.end = column(run.start for run in runs), column(run.end for run in runs)
+        self.gpus, self.kept = column(run.gpus for run in runs), column(run.kept for run in runs)
+        self.flavor, self.flavors = numbered(run.flavor for run in runs)
+        self.first_start, self.last_end = np.full(len(jobs), np.nan), np.full(len(jobs), np.nan)
+        np.fmin.at(self.first_start, self.job, self.start)
+        np.fmax.at(self.last_end, self.job, self.end)
+        self.deadline = column(job.deadline for job in jobs)
+        self._outcome, self._outcomes = numbered(run.outcome for run in runs)
+
+    def ended(self, outcome: str) -> NDArray[np.bool_]:
+        found: NDArray[np.bool_] = np.array([each == outcome for each in self._outcomes], bool)[self._outcome]
+        return found
+
+    def job_ended(self, outcome: str) -> NDArray[np.bool_]:
+        """For each job, whether its last run did."""
+        return self.per_job(self.ended(outcome) & (self.end == self.last_end[self.job])) > 0
+
+    def per_job(self, values: Column | NDArray[np.bool_]) -> Column:
+        return np.bincount(self.job, values, len(self.books.jobs)).astype(float)
+
+    def hours_in(self, window: Window) -> Column:
+        return hours_between(self.gpus, self.start, self.end, window)
+
+
+def column(values: Iterable[float | None]) -> Column:
+    return np.fromiter((math.nan if value is None else value for value in values), float)
+
+
+def numbered(names: Iterable[str]) -> tuple[Places, list[str]]:
+    """The place of each name among the different ones, and those."""
+    places: dict[str, int] = {}
+    return np.fromiter((places.setdefault(name, len(places)) for name in names), np.intp), list(places)
+
+
+def hours_between(gpus: Column, start: Column, end: Column, window: Window) -> Column:
+    hours: Column = gpus * np.maximum(0, np.minimum(end, window[1]) - np.maximum(start, window[0])) / HOUR
+    return hours
+
+
+def share_of(part: Column, whole: Column) -> Column:
+    share: Column = np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0)
+    return share

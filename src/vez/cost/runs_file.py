@@ -1,0 +1,136 @@
+"""A runs file, as `vez simulate --runs` and `vez history` write it: a row each time that a job ran."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from vez.api import times
+from vez.api.verdict import show
+from vez.cost.books import Books, Job, Run
+from vez.cost.rows import Faults, Rows, cell_reader, is_total, number_reader
+from vez.errors import UserError
+from vez.traces import Hints, clock, columns, numbers, text
+
+MOST_GPUS = 1_000_000
+
+_NAMES = {
+    "job": columns.NAMES["job"],
+    "team": ["team", "tenant", "vc", "account", "project", "namespace"],
+    "start": columns.NAMES["start"],
+    "end": columns.NAMES["end"],
+    "gpus": columns.NAMES["gpus"],
+    "outcome": ["outcome", "status", "state"],
+    "flavor": ["flavor", "flavour", "gputype"],
+    "queue": ["queue", "clusterqueue"],
+    "submit": columns.NAMES["submit"],
+    "deadline": columns.NAMES["deadline"],
+    "declared": ["declared", *columns.NAMES["time_limit"]],
+}
+_REQUIRED = ("job", "start", "end", "gpus", "outcome")
+_OUTCOMES = {word: word for word in ("finished", "evicted", "failed", "running")} | {
+    "completed": "finished",
+    "succeeded": "finished",
+    "preempted": "evicted",
+}
+
+
+def read(path: Path, hints: Hints, checkpoint: float = 0) -> Books:
+    """A faulty row refuses the file, since a total without it would be too low."""
+    faults = Faults(path)
+    rows = Rows(path, text.read_lines(path), _NAMES, _REQUIRED, faults)
+    reader = _Reader(path, rows, hints, checkpoint)
+    for line, cells in rows:
+        try:
+            reader.add(line, cells)
+        except ValueError as error:
+            if not is_total(cells):
+                faults.add(line, str(error))
+    faults.refuse()
+    if not (runs := reader.runs):
+        raise UserError(f"{path}: has no runs; give a file with a row each time that a job ran")
+    span = min(run.start for run in runs), max(run.end for run in runs)
+    return Books(path.name, span, reader.jobs, runs, warnings=reader.repeats.lines())
+
+
+class _Reader:
+    def __init__(self, path: Path, rows: Rows, hints: Hints, checkpoint: float) -> None:
+        self.jobs: list[Job] = []
+        self.runs: list[Run] = []
+        self.repeats = Faults(path)
+        self._checkpoint = checkpoint
+        self._first_runs: dict[str | tuple[str, str], Run] = {}
+        """By name, or by team and name where another team has the name already."""
+        self._later_runs: set[tuple[int, float, float, float, str]] = set()
+        sample = rows.sample("start", "end", "gpus", "submit", "deadline", "declared")
+        decimal = hints.decimal or numbers.decimal_mark(sample)
+        self._gpus = number_reader("gpus", decimal)
+        duration = partial(numbers.duration, unit=sample.units.get("declared", "s"), decimal=decimal)
+        self._declared = cell_reader("declared", duration, "seconds, or a duration like 1h30m", plain=False)
+
+        def moments(field: str) -> Callable[[str], float]:
+            # The clock of a trace goes by its column "submit".
+            lead = {line: {**row, "submit": row["start"]} for line, row in sample.rows.items() if "start" in row}
+            unit = sample.units.get(field, sample.units.get("start", "s"))
+            led = replace(sample, rows=lead, columns=sample.columns | {"submit": "start"})
+            seconds = partial(clock.reader(led, replace(hints, time_unit=unit), decimal), field)
+            return cell_reader(field, seconds, "seconds or a date, as in the other rows", _is_plain(seconds))
+
+        self._start, self._end, self._submit, self._deadline = map(moments, ("start", "end", "submit", "deadline"))
+
+    def add(self, line: int, cells: tuple[str, ...]) -> None:
+        name, team, start_text, end_text, gpus_text, word, flavor, queue, submit, deadline, declared = cells
+        start, end, gpus = self._start(start_text), self._end(end_text), self._gpus(gpus_text)
+        outcome = _OUTCOMES.get(word) or _OUTCOMES.get(word.lower())
+        if not (name and outcome and 0 <= start <= end <= times.LAST_TIME and 0 <= gpus <= MOST_GPUS):
+            raise ValueError(_problem(name, start, end, gpus, word))
+        kept = end - start
+        if outcome == "evicted":
+            kept = kept // self._checkpoint * self._checkpoint if self._checkpoint else 0.0
+        run = Run(len(self.jobs), start, end, gpus, outcome, kept, sys.intern(flavor))
+        first = self._first_runs.setdefault(name, run)
+        if first is not run and self.jobs[first.job].team != team:
+            namesake, name = self.jobs[first.job], f"{team}/{name}"
+            namesake.name = f"{namesake.team}/{cells[0]}"
+            first = self._first_runs.setdefault((team, cells[0]), run)
+        if first is run:
+            self.jobs.append(Job(name, sys.intern(team), sys.intern(queue), gpus=gpus))
+        else:
+            run.job = first.job
+            if run == first or (identity := (run.job, start, end, gpus, outcome)) in self._later_runs:
+                self.repeats.add(line, f"repeats a run of {show(name)}, which counts once")
+                return
+            self._later_runs.add(identity)
+        self.runs.append(run)
+        job = self.jobs[run.job]
+        if submit and job.submitted is None:
+            job.submitted = self._submit(submit)
+        if deadline:
+            job.deadline = self._deadline(deadline)
+        if declared:
+            job.declared = self._declared(declared)
+            if job.declared < 0:
+                raise ValueError(f"declared is {show(declared)}, which is negative; correct it")
+
+
+def _is_plain(seconds: Callable[[str], float]) -> bool:
+    """Whether the clock is in seconds with a decimal point, so that the fast way reads it."""
+    try:
+        return seconds("1.500") == 1.5
+    except ValueError:
+        return False
+
+
+def _problem(name: str, start: float, end: float, gpus: float, outcome: str) -> str:
+    if not name:
+        return "job is blank; name the job"
+    if min(start, end, gpus) < 0:
+        return f"{min(start, end, gpus):,.15g} is negative; give times and GPUs from 0 up"
+    if end < start:
+        return "ends before it starts; correct one of the times"
+    if end > times.LAST_TIME:
+        return "ends after the year 9999; give seconds, or put the unit into the header, as in start_ms and end_ms"
+    if gpus > MOST_GPUS:
+        return f"has more than {MOST_GPUS:,} GPUs; give the job's number of GPUs"
+    return f"outcome is {show(outcome)}; write finished, evicted or failed"
