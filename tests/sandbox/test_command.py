@@ -58,7 +58,9 @@ def alive(processes: list[psutil.Process]) -> list[psutil.Process]:
 
 @pytest.mark.cluster
 @pytest.mark.usefixtures("programs")
-@pytest.mark.parametrize(("flags", "policies"), [([], ["policy.vez.dev/default"]), (["--no-policy"], [])])
+@pytest.mark.parametrize(
+    ("flags", "policies"), [([], ["policy.vez.dev/default"]), (["--no-policy", "--prometheus"], [])]
+)
 def test_it_serves_kubectl_on_loopback_until_ctrl_c(tmp_path: Path, flags: list[str], policies: list[str]) -> None:
     with up("--blocks=1", "--racks-per-block=3", "--nodes-per-rack=1", *flags) as (owner, children):
         access = status()["access"]
@@ -78,6 +80,7 @@ def test_it_serves_kubectl_on_loopback_until_ctrl_c(tmp_path: Path, flags: list[
         output, errors = owner.communicate()
         assert (owner.returncode, alive(children)) == (0, [])
     assert f"export KUBECONFIG={access['kubeconfig']}" in output
+    assert (f"--prometheus {access['prometheus']}" in output) == ("--prometheus" in flags)
     assert errors.endswith("The sandbox is down.\n")
     assert not (tmp_path / "vez/sandbox").exists()
     assert not (tmp_path / "users-kubeconfig").exists()

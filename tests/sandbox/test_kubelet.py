@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
+import aiohttp
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from vez import kube
 from vez.api import kinds
@@ -12,7 +14,7 @@ from vez.api.kinds import Kind
 from vez.sandbox.control_plane import ControlPlane
 from vez.sandbox.fleet import BLOCK, GPU, RACK, Fleet
 from vez.sandbox.kubelet import NODE_READY
-from vez.sandbox.pod_script import EXIT_CODE, RUN_TIME, STOP_TIME
+from vez.sandbox.pod_script import BUSY, EXIT_CODE, RUN_TIME, STOP_TIME, TERMINATION_MESSAGE
 
 pytestmark = pytest.mark.cluster
 
@@ -88,7 +90,7 @@ async def test_a_job_fails_when_its_pod_does(client: kube.Client, namespace: str
 
 
 async def test_a_running_pod_follows_new_annotations(client: kube.Client, namespace: str) -> None:
-    await client.create(kinds.POD, namespace, pod({RUN_TIME: "forever"}))
+    await client.create(kinds.POD, namespace, pod({RUN_TIME: "forever", TERMINATION_MESSAGE: "farewell"}))
     running = await until(client, kinds.POD, namespace, lambda status: status["phase"] == "Running")
     assert true_conditions(running) == {"PodScheduled", "Initialized", "ContainersReady", "Ready"}
 
@@ -97,16 +99,38 @@ async def test_a_running_pod_follows_new_annotations(client: kube.Client, namesp
     )
     failed = await until(client, kinds.POD, namespace, lambda status: status["phase"] == "Failed")
     assert failed["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 7
+    assert failed["containerStatuses"][0]["state"]["terminated"]["message"] == "farewell"
     assert "Ready" not in true_conditions(failed)
 
 
-@pytest.mark.parametrize("annotation", [RUN_TIME, EXIT_CODE, STOP_TIME])
+@pytest.mark.parametrize("annotation", [RUN_TIME, EXIT_CODE, STOP_TIME, BUSY])
 async def test_a_bad_annotation_fails_the_pod_and_says_why(
     client: kube.Client, namespace: str, annotation: str
 ) -> None:
     await client.create(kinds.POD, namespace, pod({annotation: "soon"}))
     failed = await until(client, kinds.POD, namespace, lambda status: status["phase"] == "Failed")
     assert failed["message"].startswith(f"{annotation}: 'soon' is not")
+
+
+async def test_a_gpu_is_as_busy_as_its_pod_says(plane: ControlPlane, client: kube.Client, namespace: str) -> None:
+    async def scraped_until(values: list[float]) -> list[str]:
+        """The GPUs of this namespace's pods, once they read so."""
+        async with asyncio.timeout(60), aiohttp.ClientSession() as session:
+            while True:
+                text = await (await session.get(plane.gpu_metrics)).text()
+                samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+                assert len({(sample.name, sample.labels["UUID"]) for sample in samples}) == len(samples) == 2 * 16
+                ours = [sample for sample in samples if sample.labels["namespace"] == namespace]
+                if [sample.value for sample in ours] == values:
+                    return [sample.labels["UUID"] for sample in ours]
+                await asyncio.sleep(0.05)
+
+    await client.create(kinds.POD, namespace, pod({RUN_TIME: "forever", BUSY: "25%"}))
+    gpus = await scraped_until([0.25, 25])
+    await client.merge_patch(kinds.POD, namespace, "it", {"metadata": {"annotations": {BUSY: "0.5"}}})
+    assert await scraped_until([0.5, 50]) == gpus
+    await client.merge_patch(kinds.POD, namespace, "it", {"metadata": {"annotations": {RUN_TIME: "0s"}}})
+    await scraped_until([])
 
 
 async def test_a_deleted_pod_takes_its_time_to_stop(client: kube.Client, namespace: str) -> None:

@@ -10,10 +10,9 @@ import asyncio
 import base64
 import contextlib
 import http.client
-import random
+import re
 import secrets
 import signal
-import socket
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -25,8 +24,9 @@ import yaml
 from vez import kube
 from vez.errors import UserError
 from vez.kube.credentials import Tls
-from vez.sandbox import keys
+from vez.sandbox import keys, prometheus
 from vez.sandbox.fleet import Fleet
+from vez.sandbox.ports import LOOPBACK, free_ports, listens
 from vez.sandbox.processes import Processes
 
 DEFAULT_CONFIG = Path(__file__).with_name("config.yaml")
@@ -37,7 +37,6 @@ _KUBERNETES_CONTROLLERS = (
     "clusterrole-aggregation,cronjob,daemonset,deployment,garbagecollector,job,namespace,podgc,replicaset,"
     "resourcequota,serviceaccount,statefulset,ttl-after-finished"
 )
-_LOOPBACK = "127.0.0.1"
 
 
 class ControlPlane:
@@ -48,11 +47,11 @@ class ControlPlane:
         self.programs = programs
         self.kubeconfig = self.home / "kubeconfig"
         self.processes = Processes(self.home)
-        self._port, self._etcd_port, self._peer_port = _free_ports(3)
+        self._port, self._etcd_port, self._peer_port = free_ports(3)
         self._state = self.home / "state"
         self._token = secrets.token_urlsafe(32)
         self._certificate, self._key = keys.loopback_certificate()
-        self.server = f"https://{_LOOPBACK}:{self._port}"
+        self.server = f"https://{LOOPBACK}:{self._port}"
         self.credentials = kube.Credentials(self.server, f"Bearer {self._token}", Tls(authority=self._certificate))
 
     def __enter__(self) -> Self:
@@ -82,12 +81,12 @@ class ControlPlane:
         certificate, key = self._state / "tls.crt", self._state / "tls.key"
         self._start(
             "kube-apiserver",
-            f"--bind-address={_LOOPBACK}",
-            f"--advertise-address={_LOOPBACK}",
+            f"--bind-address={LOOPBACK}",
+            f"--advertise-address={LOOPBACK}",
             f"--secure-port={self._port}",
             f"--tls-cert-file={certificate}",
             f"--tls-private-key-file={key}",
-            f"--etcd-servers=https://{_LOOPBACK}:{self._etcd_port}",
+            f"--etcd-servers=https://{LOOPBACK}:{self._etcd_port}",
             f"--etcd-cafile={certificate}",
             f"--etcd-certfile={certificate}",
             f"--etcd-keyfile={key}",
@@ -134,6 +133,15 @@ class ControlPlane:
         self.processes.start("kubelet", [sys.executable, "-P", "-m", "vez.sandbox.kubelet", self.kubeconfig])
         self._wait_for_line("kubelet", "kubelet ready")
 
+    @property
+    def gpu_metrics(self) -> str:
+        """The URL of the virtual GPUs' metrics, once the cluster is started."""
+        return str(re.findall(r"GPU metrics at (\S+)", self.processes.log("kubelet"))[0])
+
+    def start_prometheus(self, every: int = 1) -> str:
+        """Have the GPU metrics scraped every so many seconds, and return the URL for queries."""
+        return prometheus.start(self.processes, self._state / "prometheus", scrape=self.gpu_metrics, every=every)
+
     def start_controller(
         self,
         config: Path = DEFAULT_CONFIG,
@@ -161,7 +169,7 @@ class ControlPlane:
         return self.processes.stop(name, how)
 
     def _start_etcd(self) -> None:
-        clients, peers = (f"https://{_LOOPBACK}:{port}" for port in (self._etcd_port, self._peer_port))
+        clients, peers = (f"https://{LOOPBACK}:{port}" for port in (self._etcd_port, self._peer_port))
         # Other users of this machine can reach loopback too, so both ports ask for our certificate.
         tls = [f"cert-file={self._state}/tls.crt", f"key-file={self._state}/tls.key"]
         tls += [f"trusted-ca-file={self._state}/tls.crt", "client-cert-auth"]
@@ -178,7 +186,7 @@ class ControlPlane:
             "--election-timeout=100",  # Alone, it only waits this long to elect itself.
             "--unsafe-no-fsync",
         )
-        self.processes.wait_until("etcd", lambda: _listens(self._etcd_port))
+        self.processes.wait_until("etcd", lambda: listens(self._etcd_port))
 
     def _start(self, program: str, *flags: str) -> None:
         self.processes.start(program, [self.programs / program, *flags])
@@ -188,7 +196,7 @@ class ControlPlane:
 
     def _api_server_is_ready(self) -> bool:
         connection = http.client.HTTPSConnection(
-            _LOOPBACK, self._port, timeout=5, context=self.credentials.tls.context()
+            LOOPBACK, self._port, timeout=5, context=self.credentials.tls.context()
         )
         try:
             # The namespace `default` is made a moment after the server calls itself ready.
@@ -226,19 +234,3 @@ class ControlPlane:
         for file, text in files.items():
             file.touch(mode=0o600)
             file.write_text(text)
-
-
-def _free_ports(count: int) -> list[int]:
-    """Below the range for outgoing connections, one of which could otherwise take a port while its server restarts."""
-    ports: set[int] = set()
-    while len(ports) < count:
-        port = random.SystemRandom().randrange(20000, 32000)
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind((_LOOPBACK, port))
-            ports.add(port)
-    return list(ports)
-
-
-def _listens(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((_LOOPBACK, port)) == 0

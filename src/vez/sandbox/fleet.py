@@ -27,9 +27,13 @@ class Fleet:
     def node_count(self) -> int:
         return self.blocks * self.racks_per_block * self.nodes_per_rack
 
+    @property
+    def gpus(self) -> int:
+        return self.node_count * self.gpus_per_node
+
     def __str__(self) -> str:
         return (
-            f"{self.node_count * self.gpus_per_node} virtual GPUs: {_count(self.blocks, 'block')} of "
+            f"{self.gpus} virtual GPUs: {_count(self.blocks, 'block')} of "
             f"{_count(self.racks_per_block, 'rack')} of {_count(self.nodes_per_rack, 'node')} "
             f"with {_count(self.gpus_per_node, 'GPU')} each"
         )

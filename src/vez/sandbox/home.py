@@ -27,6 +27,8 @@ class Access(msgspec.Struct):
     kubectl: str
     logs: str
     fleet: str
+    gpu_metrics: str = ""
+    prometheus: str | None = None
 
 
 class Status(msgspec.Struct):

@@ -15,6 +15,7 @@ from vez.api.core import Node, Pod
 from vez.api.times import format_time, parse_time
 from vez.errors import UserError
 from vez.sandbox import pod_script
+from vez.sandbox.exporter import Exporter
 from vez.sandbox.pod_script import Script
 
 log = logging.getLogger(__name__)
@@ -35,10 +36,12 @@ class Kubelet:
             self._client, kinds.POD, fields="spec.nodeName!=", on_change=self._pod_changed, on_delete=self._pod_deleted
         )
         nodes = kube.Watcher(self._client, kinds.NODE, on_change=self._node_changed, on_delete=lambda _: None)
-        async with self._tasks:
+        exporter = Exporter(lambda: nodes.objects.values(), lambda: pods.objects.values())
+        async with exporter.serving() as url, self._tasks:
             for watcher in (pods, nodes):
                 self._tasks.create_task(watcher.run())
                 await watcher.synced.wait()
+            log.info("GPU metrics at %s", url)
             log.info("kubelet ready")
 
     def _pod_changed(self, pod: Pod) -> None:
@@ -112,10 +115,9 @@ class _Player:
                 break
             self._started, self._restart_count = time.time(), self._restart_count + 1
             await self._report(pod_script.running_status(self._pod, self._started, self._restart_count))
-        code = pod_script.TERMINATED if self._pod.metadata.deletion_timestamp else script.exit_code
-        await self._report(
-            pod_script.ended_status(self._pod, self._started, time.time(), self._restart_count, code, script.problem)
-        )
+        if self._pod.metadata.deletion_timestamp:
+            script = script.cut_short()
+        await self._report(pod_script.ended_status(self._pod, self._started, time.time(), self._restart_count, script))
 
     def _end(self) -> float:
         script = Script.of(self._pod)

@@ -1,23 +1,30 @@
 """A whole sandbox, from the download to the last process ended."""
 
 import contextlib
+import math
 import signal
 from collections.abc import Iterator
 from pathlib import Path
 
 from rich.console import Console
 
-from vez.sandbox import programs
+from vez.sandbox import programs, prometheus
 from vez.sandbox.control_plane import ControlPlane
 from vez.sandbox.fleet import Fleet
 from vez.sandbox.home import Access, Home
 
+_GPUS_SCRAPED_A_SECOND = 1000
+
 
 @contextlib.contextmanager
-def running(home: Home, fleet: Fleet, controller_config: Path | None, *, policy: bool = True) -> Iterator[ControlPlane]:
+def running(
+    home: Home, fleet: Fleet, controller_config: Path | None, *, policy: bool = True, with_prometheus: bool = False
+) -> Iterator[ControlPlane]:
     """Without a configuration, there is no controller and no Policy. SIGTERM and SIGHUP raise KeyboardInterrupt."""
     with _one_interrupt():
         folder = programs.ensure()
+        if with_prometheus:
+            prometheus.ensure()
         with home.claim():
             _report(f"Starting Kubernetes with {fleet}.")
             with ControlPlane(home.path, folder) as plane:
@@ -28,8 +35,12 @@ def running(home: Home, fleet: Fleet, controller_config: Path | None, *, policy:
                     if policy:
                         plane.apply_policy()
                 plane.start_cluster()
-                kubectl, logs = folder / "kubectl", home.path / "logs"
-                home.announce(Access(plane.server, str(plane.kubeconfig), str(kubectl), str(logs), str(fleet)))
+                kubeconfig, kubectl, logs = map(str, (plane.kubeconfig, folder / "kubectl", home.path / "logs"))
+                access = Access(plane.server, kubeconfig, kubectl, logs, str(fleet), plane.gpu_metrics)
+                if with_prometheus:
+                    _report("Starting Prometheus.")
+                    access.prometheus = plane.start_prometheus(every=math.ceil(fleet.gpus / _GPUS_SCRAPED_A_SECOND))
+                home.announce(access)
                 yield plane
 
 

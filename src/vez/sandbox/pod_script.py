@@ -1,5 +1,6 @@
 """What a pod does in the sandbox, where no container runs: its annotations say so, and its status follows."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Mapping
@@ -11,9 +12,12 @@ from vez.api.times import format_time, parse_duration
 RUN_TIME = "sandbox.vez.dev/run-time"
 EXIT_CODE = "sandbox.vez.dev/exit-code"
 STOP_TIME = "sandbox.vez.dev/stop-time"
+BUSY = "sandbox.vez.dev/busy"
+TERMINATION_MESSAGE = "sandbox.vez.dev/termination-message"
 
 TERMINATED = 143  # The exit code of a process that SIGTERM ended.
 _DEFAULT_RUN_SECONDS = 30.0
+_MOST_MESSAGE_BYTES = 4096  # A real kubelet keeps only as much of the end.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +26,8 @@ class Script:
     exit_code: int = 0
     stop_seconds: float = 0.0  # From deletion until the pod is gone, even past its grace period.
     restarts: bool = False  # Whether its containers start again after they end.
+    busy: float = 1.0  # The share of time in which its GPUs work.
+    message: str = ""
     problem: str = ""
 
     @classmethod
@@ -32,10 +38,16 @@ class Script:
             run_seconds = _seconds(annotations, RUN_TIME, math.inf if policy == "Always" else _DEFAULT_RUN_SECONDS)
             exit_code = _exit_code(annotations.get(EXIT_CODE, "0"))
             stop_seconds = _seconds(annotations, STOP_TIME, 0.0)
+            busy = _share(annotations.get(BUSY, "1"))
         except ValueError as error:
             return cls(run_seconds=0.0, exit_code=1, problem=str(error))
         restarts = policy == "Always" or (policy == "OnFailure" and exit_code != 0)
-        return cls(run_seconds, exit_code, stop_seconds, restarts)
+        message = annotations.get(TERMINATION_MESSAGE, "").encode()[-_MOST_MESSAGE_BYTES:].decode(errors="ignore")
+        return cls(run_seconds, exit_code, stop_seconds, restarts, busy, message)
+
+    def cut_short(self) -> Self:
+        """A pod that is deleted does not get to write its message."""
+        return dataclasses.replace(self, exit_code=TERMINATED, message="")
 
 
 def running_status(pod: Pod, started: float, restart_count: int) -> dict[str, Any]:
@@ -43,16 +55,17 @@ def running_status(pod: Pod, started: float, restart_count: int) -> dict[str, An
     return _status(pod, "Running", started, state, restart_count)
 
 
-def ended_status(pod: Pod, started: float, ended: float, restart_count: int, code: int, why: str) -> dict[str, Any]:
+def ended_status(pod: Pod, started: float, ended: float, restart_count: int, script: Script) -> dict[str, Any]:
+    code = script.exit_code
     terminated = {
         "exitCode": code,
         "reason": "Error" if code else "Completed",
-        "message": why,
+        "message": script.problem or script.message,
         "startedAt": format_time(started),
         "finishedAt": format_time(ended),
     }
     status = _status(pod, "Failed" if code else "Succeeded", ended, {"terminated": terminated}, restart_count)
-    return {**status, "message": why}
+    return {**status, "message": script.problem}
 
 
 def _status(pod: Pod, phase: str, now: float, state: dict[str, Any], restart_count: int) -> dict[str, Any]:
@@ -89,3 +102,10 @@ def _exit_code(text: str) -> int:
     if not (text.isdecimal() and len(text) <= 3 and int(text) <= 255):
         raise ValueError(f"{EXIT_CODE}: {text[:40]!r} is not a number from 0 to 255")
     return int(text)
+
+
+def _share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (share := float(text[:-1]) / 100 if text.endswith("%") else float(text)) <= 1:
+            return share
+    raise ValueError(f"{BUSY}: {text[:40]!r} is not a share from 0 to 1, or from 0% to 100%")

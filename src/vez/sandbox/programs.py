@@ -13,15 +13,15 @@ ETCD_VERSION = "3.4.16"
 NAMES = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 
 _WHAT = f"Kubernetes {KUBERNETES_VERSION} and etcd {ETCD_VERSION}"
-_OWN_PROGRAMS = "VEZ_SANDBOX_PROGRAMS"
-_WAY_OUT = f"put {', '.join(NAMES)} in one folder and set {_OWN_PROGRAMS} to it"
+OWN_PROGRAMS = "VEZ_SANDBOX_PROGRAMS"
+_WAY_OUT = f"put {', '.join(NAMES)} in one folder and set {OWN_PROGRAMS} to it"
 
 
 def ensure() -> Path:
     """The folder that holds the programs, after installing them if this is the first time."""
-    if own := os.environ.get(_OWN_PROGRAMS):
+    if own := os.environ.get(OWN_PROGRAMS):
         if missing := _missing(Path(own)):
-            raise UserError(f"{_OWN_PROGRAMS} names {own}, which lacks {', '.join(missing)}")
+            raise UserError(f"{OWN_PROGRAMS} names {own}, which lacks {', '.join(missing)}")
         return Path(own).absolute()
     name = f"kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}"
     return cache.ensure(name, _WHAT, _install, lambda prefix: not _missing(prefix / "bin")) / "bin"
