@@ -9,7 +9,8 @@ import click
 from vez.api.verdict import show
 from vez.cli import options
 from vez.errors import UserError
-from vez.telemetry import ANY_FLAVOR, Sources, dcgm, opencost, prometheus, promql, web
+from vez.telemetry import ANY_FLAVOR, Sources, opencost, prometheus, promql, web
+from vez.telemetry.dcgm_queries import METRICS, Metric
 from vez.traces import numbers
 
 _HIGHEST_PRICE = 1e9
@@ -71,7 +72,7 @@ def _as_sources(*flags: options.Option) -> options.Option:
                 None if prometheus_url is None else prometheus.at(prometheus_url, source_timeout),
                 None if opencost_at is None else _opencost(opencost_at, source_timeout),
                 _prices(gpu_prices),
-                tuple(map(_metric, busy_metric)) or dcgm.METRICS,
+                tuple(map(_metric, busy_metric)) or METRICS,
             )
             command(**given, sources=sources)
 
@@ -108,12 +109,12 @@ def _prices(texts: tuple[str, ...]) -> dict[str, float]:
     return prices
 
 
-def _metric(text: str) -> dcgm.Metric:
+def _metric(text: str) -> Metric:
     name, given, amount = (part.strip() for part in text.partition("="))
-    full = _number(amount) if given else dict(dcgm.METRICS).get(name, 1.0)
+    full = _number(amount) if given else dict(METRICS).get(name, 1.0)
     if not (promql.METRIC.fullmatch(name) and full > 0):
         raise UserError(f"--busy-metric {show(text)} is not a metric; write it like DCGM_FI_PROF_SM_ACTIVE or util=100")
-    return dcgm.Metric(name, full)
+    return Metric(name, full)
 
 
 def _number(text: str) -> float:

@@ -41,7 +41,7 @@ class _Result(msgspec.Struct):
 
 class _Reply(msgspec.Struct):
     status: str
-    data: _Result | list[str] | None = None
+    data: _Result | None = None
     error: str = ""
     warnings: list[str] = []
     infos: list[str] = []
@@ -56,22 +56,15 @@ class Prometheus:
         self._server = server
         self.source = Source(f"Prometheus at {server.base}")
 
-    def labels(self, metric: str, window: Window) -> set[str]:
-        """The names of a metric's labels. There are none if it has no series near the window."""
-        data = self._ask("labels", {"match[]": metric, "start": f"{window[0]:.3f}", "end": f"{window[1]:.3f}"})
-        return set(data) if isinstance(data, list) else set()
-
     def instant(self, query: str, moment: float) -> list[Series]:
-        data = self._ask("query", {"query": query, "time": f"{moment:.3f}"})
-        return data.result if isinstance(data, _Result) else []
+        return self._ask("query", {"query": query, "time": f"{moment:.3f}"})
 
     def steps(self, query: str, window: Window, step: float) -> list[Series]:
         """The query's value at the end of each step."""
         span = {"start": f"{window[0] + step:.3f}", "end": f"{window[1]:.3f}", "step": f"{step:.3f}"}
-        data = self._ask("query_range", {"query": query, **span})
-        return data.result if isinstance(data, _Result) else []
+        return self._ask("query_range", {"query": query, **span})
 
-    def _ask(self, path: str, parameters: Mapping[str, str]) -> _Result | list[str] | None:
+    def _ask(self, path: str, parameters: Mapping[str, str]) -> list[Series]:
         status, reply = self._server.get(f"/api/v1/{path}", parameters, _Reply)
         if reply.status != "success":
             problem = f"it answers HTTP {status}: {self._server.quote(reply.error)}"
@@ -79,7 +72,7 @@ class Prometheus:
         for note in (*reply.warnings, *reply.infos):
             if len(self.source.notes) < _MOST_NOTES:
                 self.source.note(self._server.quote(note))
-        return reply.data
+        return reply.data.result if reply.data else []
 
 
 def in_pieces(window: Window, step: float, ask: Callable[[Window], T]) -> Iterator[T]:

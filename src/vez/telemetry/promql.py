@@ -16,9 +16,7 @@ _SELECTOR = re.compile(rf"{METRIC.pattern}\s*(?:\{{(?:{_MATCHER},)*(?:{_MATCHER}
 def selector(text: str) -> str:
     """A user's selector, once it is known to be one and nothing more."""
     if not _SELECTOR.fullmatch(text := text.strip()):
-        raise UserError(
-            f'{show(text)} is not a Prometheus selector; write a counter and its labels, like requests_total{{app="chat"}}'
-        )
+        raise UserError(f'{show(text)} is not a Prometheus selector; write it like requests_total{{app="chat"}}')
     return text
 
 

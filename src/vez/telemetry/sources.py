@@ -6,6 +6,7 @@ from pathlib import Path
 
 from vez.telemetry import counters, dcgm, opencost, opencost_csv, promql
 from vez.telemetry.busy import BusyTime
+from vez.telemetry.dcgm_queries import METRICS, Metric
 from vez.telemetry.prices import Prices
 from vez.telemetry.terms import Window
 from vez.telemetry.web import Server
@@ -18,7 +19,7 @@ class Sources:
     prometheus: Server | None = None
     opencost: Server | Path | None = None
     gpu_prices: Mapping[str, float] = field(default_factory=dict)
-    busy_metrics: Sequence[dcgm.Metric] = dcgm.METRICS
+    busy_metrics: Sequence[Metric] = METRICS
 
     def busy(self, window: Window) -> BusyTime | None:
         return dcgm.read_busy(self.prometheus, window, self.busy_metrics) if self.prometheus else None
