@@ -29,7 +29,7 @@ def _check_label(_: click.Context, __: click.Parameter, key: str | None) -> str 
     verdict = Verdict()
     if key is not None:
         labels.check_key(key, "", verdict)
-    if verdict.errors:
+    if verdict.problems:
         raise click.BadParameter(f"{key!r:.80} is not the key of a label; write it like team or example.com/team")
     return key
 

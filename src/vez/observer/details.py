@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from vez.api import core, names, times
 from vez.api.meta import ObjectMeta, OwnerReference, is_true
 from vez.history import Job, Outcome
-from vez.observer.objects import Workload, gpus_of, moment
+from vez.observer.objects import MOST_GPUS, Workload, gpus_of, moment
 
 _SERVING_ANNOTATION = f"{names.GROUP}/pod-group-serving"
 
@@ -50,7 +50,7 @@ def describe(known: Job | None, workload: Workload, job: core.Job | None, team_l
         labels=source.labels,
         priority=spec.priority or 0,
         pods=sum(count for count, gpus in sizes if gpus) or sum(count for count, _ in sizes),
-        gpus=sum(count * gpus for count, gpus in sizes),
+        gpus=min(sum(count * gpus for count, gpus in sizes), MOST_GPUS),
         declared=declared or (job.spec.active_deadline_seconds if job else None),
         deadline=_moment(said, names.DEADLINE_ANNOTATION, created),
         not_before=_moment(said, names.NOT_BEFORE_ANNOTATION, created),

@@ -14,6 +14,9 @@ from vez.api.model import Model
 from vez.api.quantity import ResourceList
 from vez.engine.spec import is_gpu
 
+MOST_GPUS = 10**9
+"""Anyone can ask for more GPUs than the file has digits for."""
+
 
 class _Domain(Model):
     values: list[str] = []
@@ -135,8 +138,8 @@ def moment(text: str | None) -> float | None:
 
 
 def gpus_in(amounts: Mapping[str, Any]) -> int:
-    return sum(quantity.to_units(name, amount) for name, amount in amounts.items() if is_gpu(name))
+    return min(sum(quantity.to_units(name, amount) for name, amount in amounts.items() if is_gpu(name)), MOST_GPUS)
 
 
 def gpus_of(pod: core.PodSpec) -> int:
-    return sum(units for name, units in core.pod_requests(pod).items() if is_gpu(name))
+    return min(sum(units for name, units in core.pod_requests(pod).items() if is_gpu(name)), MOST_GPUS)

@@ -14,6 +14,7 @@ from vez.history import Job, Report
 from vez.observer.objects import Pod
 
 _ANNOTATIONS = "annotations"
+_MAX_COUNT = 1e18
 _MAX_UNIT_LENGTH = 63
 
 
@@ -70,8 +71,8 @@ def clash(one: Report, other: Report) -> bool:
 
 
 def _checked(job: str, source: str, results: float, verified: float | None, unit: str) -> Report:
-    if min(results, verified or 0) < 0:
-        raise ValueError("a count is negative")
+    if min(results, verified or 0) < 0 or results > _MAX_COUNT:
+        raise ValueError(f"a count is negative, or above {_MAX_COUNT:g}")
     if verified is not None and verified > results:
         raise ValueError(f"more are verified ({verified:g}) than were produced ({results:g})")
     if len(unit) > _MAX_UNIT_LENGTH:

@@ -25,7 +25,8 @@ class Timeline(Generic[S]):
         old = self.open.get(new.name)
         if old and replace(old, start=new.start) == new:
             return []
-        rows: list[S] = [*self.close(new.name, new.start), new]
+        rows = self.close(new.name, new.start)
+        rows.append(new)
         self.open[new.name] = new
         return rows
 

@@ -31,7 +31,7 @@ def advance(story: Story, workload: Workload, now: float, seen: float, gone: Out
         released = _released(workload, run.start)
         _end_run(story, released or seen, "evicted", _cause(workload), estimated=released is None)
     elif not story.runs:
-        _recall(story, workload)
+        _recall(story, workload, seen)
     if not _running(story):
         _wait(story, workload, now, explained=not (admitted or finished))
         if admission and admitted:
@@ -83,17 +83,19 @@ def _cause(workload: Workload) -> str:
     return evicted.reason if evicted else "Preempted" if workload.condition("Preempted") else ""
 
 
-def _recall(story: Story, workload: Workload) -> None:
+def _recall(story: Story, workload: Workload, seen: float) -> None:
     """It may have run and been evicted unseen. That time was no wait, and Kueue tells how long it was."""
     released = _released(workload, story.job.submitted) if workload.condition("Evicted") else None
-    if released is None or not workload.past_seconds:
-        if released and not story.waits:
-            story.waits.append(Wait(job=story.job.id, start=released))
+    if released is None:
         return
-    start = max(story.job.submitted, released - workload.past_seconds)
-    _wait(story, workload, start, explained=False)
-    story.runs.append(Run(job=story.job.id, start=_end_waits(story, start), gpus=story.job.gpus))
-    _end_run(story, released, "evicted", _cause(workload), estimated=True)
+    if workload.past_seconds:
+        _wait(story, workload, seen, explained=False)
+        start = _end_waits(story, released - workload.past_seconds)
+        story.runs.append(Run(job=story.job.id, start=start, gpus=story.job.gpus))
+        _end_run(story, released, "evicted", _cause(workload), estimated=True)
+    elif not story.waits or story.waits[-1].start < released:
+        _end_waits(story, min(seen, released))
+        story.waits.append(Wait(job=story.job.id, number=len(story.waits) + 1, start=released))
 
 
 def _wait(story: Story, workload: Workload, now: float, *, explained: bool) -> None:
