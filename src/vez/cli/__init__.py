@@ -37,6 +37,7 @@ _COMMANDS = {
         "observe": "Record a cluster's waits, runs, evictions and nodes, without writing to it.",
         "history": "List what was recorded, or export it as a trace or a runs file.",
         "cost": "Show where the GPU-hours and the money went, and what a verified result cost.",
+        "advise": "Say why jobs wait, and whether to buy more GPUs.",
     },
     "Measure an inference server": {
         "capacity": "Find the highest rate at which a server answers both on time and correctly.",

@@ -98,6 +98,13 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
         yield show
 
 
+@contextlib.contextmanager
+def spinner(label: str) -> Iterator[Callable[[str], None]]:
+    """For work of unknown length. Yields a function that takes what to say of it. It shows only on a terminal."""
+    with Console(stderr=True).status(label) as status:
+        yield lambda news: status.update(f"{label}: {news}")
+
+
 def check_targets(targets: Iterable[Path | None], sources: Iterable[Path | None]) -> None:
     """Find out before the work, not after it, that its result has nowhere to go or would overwrite something in use."""
     taken = [path.resolve() for path in sources if path]

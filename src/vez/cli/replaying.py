@@ -39,10 +39,14 @@ class Inputs:
     save_trace: Path | None
     deadlines: float | None
     reservations: tuple[Path, ...]
+    waits: bool = False
+    """Whether to read the waits that the trace records."""
+    recorded: traces.Trace | None = None
+    """Jobs that come from elsewhere, in place of a trace."""
 
     def check(self, *targets: Path | None) -> None:
         """Refuse flags that contradict each other, and files to write that cannot be written."""
-        if bool(self.trace) == self.generated:
+        if bool(self.trace or self.recorded) == self.generated:
             raise UserError("give either a trace, or --synthetic for a generated one")
         if self.seed is not None and not self.generated:
             raise UserError("--seed is for --synthetic; a replay itself has no randomness")
@@ -68,7 +72,7 @@ class Inputs:
         fleet = Fleet(self.nodes, self.gpus_per_node) if self.nodes and self.gpus_per_node else None
         cluster, warnings = manifests.load(self.manifests, self.configuration(), fleet)
         output.warn(warnings)
-        trace = self._read(len(cluster.gpus), max(cluster.gpus.values()))
+        trace = self.read(len(cluster.gpus), max(cluster.gpus.values()))
         return trace, manifests.with_teams(cluster, trace.teams, self.queues)
 
     def on_equal_nodes(self) -> tuple[traces.Trace, Fleet, dict[str, int] | None]:
@@ -76,7 +80,7 @@ class Inputs:
         size = self.gpus_per_node or (synthetic.GPUS_PER_NODE if self.generated else None)
         if size is None or not (self.nodes or self.team_nodes or self.generated):
             raise UserError("describe the fleet with --nodes and --gpus-per-node, or give its manifests with -f")
-        trace = self._read(self.nodes or synthetic.NODES, size)
+        trace = self.read(self.nodes or synthetic.NODES, size)
         owned = team_nodes.read(self.team_nodes, trace.teams) if self.team_nodes else None
         nodes = self.nodes or (sum(owned.values()) if owned else synthetic.NODES)
         if nodes > MAX_NODES:
@@ -91,8 +95,10 @@ class Inputs:
         output.warn(dict.fromkeys(warnings))
         return clusters
 
-    def _read(self, nodes: int, gpus_per_node: int) -> traces.Trace:
-        if self.trace:
+    def read(self, nodes: int, gpus_per_node: int) -> traces.Trace:
+        if self.recorded:
+            trace = self.recorded
+        elif self.trace:
             hints = traces.Hints(
                 gpus_per_node=gpus_per_node,
                 columns=self.columns,
@@ -101,6 +107,7 @@ class Inputs:
                 size_unit=self.size_unit,
                 date_order=self.date_order,
                 decimal=self.decimal,
+                waits=self.waits,
             )
             trace = traces.read(self.trace, hints)
         else:
@@ -161,6 +168,30 @@ QUEUE = click.option(
     callback=options.pairs,
     help="With -f, a team's LocalQueue; TEAM may be *. By default, the one with its name or in its namespace.",
 )
+
+
+def _speeds(context: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, float]:
+    speeds = {}
+    for flavor, text in options.pairs(context, param, values).items():
+        try:
+            speeds[flavor] = float(text)
+        except ValueError:
+            speeds[flavor] = 0
+        if not (flavor and 0.01 <= speeds[flavor] <= 100):
+            raise click.BadParameter(f"{text[:40]!r} is not a flavor's factor from 0.01 to 100; write it like h100=2.5")
+    return speeds
+
+
+SPEED = click.option(
+    "--speed",
+    "speeds",
+    metavar="FLAVOR=FACTOR",
+    multiple=True,
+    callback=_speeds,
+    help="Jobs run so many times as fast on this flavor as the trace says.",
+)
+PREEMPT = click.option("--preempt", is_flag=True, help="Let a job evict those of lower priority.")
+STRICT_FIFO = click.option("--strict-fifo", is_flag=True, help="Let no job overtake the first in line.")
 
 inputs = options.group(
     "inputs",

@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from vez.api.policy import Policy
+from vez.api.verdict import alternatives, show
 from vez.cli import options, output, replaying
 from vez.errors import UserError
 from vez.simulator import figures, manifests, presets, tables
@@ -24,8 +25,9 @@ from vez.traces import Trace
     show_default=True,
     help="kueue is the engine with no Policy, which is blind to durations, deadlines and earliest starts.",
 )
-@click.option("--preempt", is_flag=True, help="Let a job evict those of lower priority.")
-@click.option("--strict-fifo", is_flag=True, help="Let no job overtake the first in line.")
+@replaying.PREEMPT
+@replaying.STRICT_FIFO
+@replaying.SPEED
 @click.option("--runs", type=options.FILE, help="Write a CSV file with a row for each time that a job ran.")
 @options.json_option
 @replaying.inputs
@@ -36,6 +38,7 @@ def simulate(
     policy: str,
     preempt: bool,
     strict_fifo: bool,
+    speeds: dict[str, float],
     runs: Path | None,
     as_json: bool,
 ) -> None:
@@ -53,7 +56,9 @@ def simulate(
     trace, cluster = _setting(inputs, preempt, strict_fifo)
     [cluster] = inputs.reserve([cluster], trace)
     policies = cluster.all(Policy) or [presets.default_policy(conditions.restart)]
-    cluster = cluster.under(policies if policy == "vez" else [])
+    if unknown := sorted(speeds.keys() - cluster.flavor_nodes.keys()):
+        raise UserError(f"--speed: there is no flavor {show(unknown[0])}; write {alternatives(cluster.flavor_nodes)}")
+    cluster = replace(cluster.under(policies if policy == "vez" else []), speeds=speeds)
     with output.progress_bar("Replaying", len(trace.jobs)) as progress:
         schedule = replay(trace.jobs, cluster, conditions, progress)
     if runs:

@@ -1,7 +1,7 @@
 """What a replay runs on: the objects that an administrator would apply, and where each team submits."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self, TypeVar
 
@@ -25,6 +25,8 @@ class Cluster:
     routes: dict[str, queues.LocalQueue]
     """By team."""
     resource: str = GPU
+    speeds: dict[str, float] = field(default_factory=dict)
+    """By flavor, the seconds of a job's duration that pass in a second. 1 where none is given."""
 
     def all(self, kind: type[_T]) -> list[_T]:
         return [each for each in self.objects if isinstance(each, kind)]

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from vez.simulator import occupancy
 from vez.simulator.cluster import Cluster
-from vez.simulator.runs import Schedule
+from vez.simulator.runs import Run, Schedule
 from vez.traces import Job
 
 HOUR = 3600
@@ -111,7 +111,8 @@ def measure(jobs: list[Job], schedule: Schedule, cluster: Cluster) -> Figures:
     shares = _shares(schedule)
     allocated = math.fsum(share.gpu_hours for share in shares.values())
     restarted = {run.job.name for run in runs if run.outcome == "evicted"}
-    lost = math.fsum(job.gpus * (ran - job.duration) for job, _, ran in done if job.name in restarted)
+    worked = _worked(run for run in runs if run.job.name in restarted)
+    lost = math.fsum(job.gpus * (worked[job.name] - job.duration) for job, _, _ in done if job.name in restarted)
     deadlines = sum(job.deadline is not None for job in jobs)
     return Figures(
         finished=len(done),
@@ -148,6 +149,14 @@ def _finished(schedule: Schedule) -> list[_Done]:
     for run in schedule.runs:
         ran[run.job.name] += run.end - run.start
     return [_Done(run.job, run.end, ran[run.job.name]) for run in schedule.runs if run.outcome == "finished"]
+
+
+def _worked(runs: Iterable[Run]) -> dict[str, float]:
+    """By job, in seconds at a speed of 1."""
+    ran: defaultdict[str, float] = defaultdict(float)
+    for run in runs:
+        ran[run.job.name] += (run.end - run.start) * run.speed
+    return ran
 
 
 def _shares(schedule: Schedule) -> dict[str, Share]:

@@ -32,8 +32,13 @@ _VERSIONS = dict.fromkeys(_KUEUE_KINDS, names.API_VERSION) | dict.fromkeys(_VEZ_
 
 def load(paths: Sequence[Path], config: Configuration, fleet: presets.Fleet | None) -> tuple[Cluster, list[str]]:
     """The cluster, as yet without teams, and warnings. `fleet` stands in where the manifests have no Nodes."""
+    return assemble(manifests.read(*paths), config, fleet)
+
+
+def assemble(
+    found: Sequence[manifests.Manifest], config: Configuration, fleet: presets.Fleet | None
+) -> tuple[Cluster, list[str]]:
     warnings: list[str] = []
-    found = manifests.read(*paths)
     objects = decode(found, config, warnings)
     if others := sorted({manifest.kind for manifest in found} - _MODELS.keys()):
         warnings.append(f"not used, since jobs and priorities come from the trace: {', '.join(map(show, others))}")

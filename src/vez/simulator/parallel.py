@@ -23,10 +23,8 @@ def measure_all(
     jobs: list[Job], clusters: Sequence[Cluster], conditions: Conditions, progress: Callable[[int], None]
 ) -> list[figures.Figures]:
     """`progress` hears how many jobs are done with, over all the replays."""
-    context = multiprocessing.get_context("spawn")
-    done = context.RawArray("q", len(clusters))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with futures.ProcessPoolExecutor(min(cores, len(clusters)), context, _join, (done,)) as pool:
+    done = multiprocessing.get_context("spawn").RawArray("q", len(clusters))
+    with workers(min(cores(), len(clusters)), done) as pool:
         pending = [pool.submit(_measure, index, jobs, each, conditions) for index, each in enumerate(clusters)]
         while futures.wait(pending, timeout=0.2).not_done:
             progress(sum(done))
@@ -34,6 +32,15 @@ def measure_all(
             return [each.result() for each in pending]
         except futures.BrokenExecutor:
             raise UserError("a replay was killed, perhaps for lack of memory; try fewer rungs, with --rung") from None
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def workers(count: int, done: Any = ()) -> futures.Executor:
+    """Processes that end with this one."""
+    return futures.ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _join, (done,))
 
 
 def _join(done: Any) -> None:

@@ -12,13 +12,13 @@ from vez.api.policy import CheapPreemption, Policy, PolicySpec
 from vez.engine import ClusterObject
 from vez.simulator.cluster import GPU, Cluster
 
-_POOL = "vez.dev/pool"
-_SHARED = "shared"
-_HOSTS = queues.Topology(
+POOL = "vez.dev/pool"
+SHARED = "shared"
+HOSTS = queues.Topology(
     metadata=ObjectMeta(name="hosts"),
     spec=queues.TopologySpec(levels=[queues.TopologyLevel(node_label=names.HOSTNAME_LABEL)]),
 )
-_BY_USAGE = Configuration(admission_fair_sharing=AdmissionFairSharing(usage_half_life_time=times.Duration(168 * 3600)))
+BY_USAGE = Configuration(admission_fair_sharing=AdmissionFairSharing(usage_half_life_time=times.Duration(168 * 3600)))
 
 
 @dataclass(frozen=True)
@@ -39,15 +39,15 @@ def default_policy(restart: float) -> Policy:
 def shared(fleet: Fleet, teams: list[str], *, preempt: bool, topology: bool = True, strict: bool = False) -> Cluster:
     """One ClusterQueue over all nodes, with Admission Fair Sharing between the teams."""
     by_usage = {"admissionMode": "UsageBasedAdmissionFairSharing"}
-    queue = _queue(_SHARED, _SHARED, fleet.gpus, strict, admissionScope=by_usage, preemption=_preemption(preempt))
-    return _cluster(_BY_USAGE, [*_pool(_SHARED, fleet, topology), queue], dict.fromkeys(teams, _SHARED))
+    queue = _queue(SHARED, SHARED, fleet.gpus, strict, admissionScope=by_usage, preemption=_preemption(preempt))
+    return _cluster(BY_USAGE, [*_pool(SHARED, fleet, topology), queue], dict.fromkeys(teams, SHARED))
 
 
 def quotas(fleet: Fleet, gpus: Mapping[str, int], *, borrow: bool, preempt: bool) -> Cluster:
     """A ClusterQueue of so many GPUs for each team, on common nodes and without topology."""
-    spec = {"cohortName": _SHARED if borrow else "", "preemption": _preemption(preempt, in_cohort=borrow)}
-    own = [_queue(team, _SHARED, quota, strict=False, **spec) for team, quota in gpus.items()]
-    return _cluster(Configuration(), [*_pool(_SHARED, fleet, topology=False), *own], {team: team for team in gpus})
+    spec = {"cohortName": SHARED if borrow else "", "preemption": _preemption(preempt, in_cohort=borrow)}
+    own = [_queue(team, SHARED, quota, strict=False, **spec) for team, quota in gpus.items()]
+    return _cluster(Configuration(), [*_pool(SHARED, fleet, topology=False), *own], {team: team for team in gpus})
 
 
 def own_nodes(nodes: Mapping[str, int], gpus_per_node: int, *, preempt: bool, strict: bool) -> Cluster:
@@ -73,7 +73,7 @@ def make_nodes(fleet: Fleet, labels: Mapping[str, str], resource: str = GPU, fir
 
 
 def _pool(name: str, fleet: Fleet, topology: bool, first: int = 0) -> list[ClusterObject]:
-    spec = queues.ResourceFlavorSpec(node_labels={_POOL: name}, topology_name="hosts" if topology else None)
+    spec = queues.ResourceFlavorSpec(node_labels={POOL: name}, topology_name="hosts" if topology else None)
     flavor = queues.ResourceFlavor(metadata=ObjectMeta(name=name), spec=spec)
     return [flavor, *make_nodes(fleet, spec.node_labels, first=first)]
 
@@ -101,4 +101,4 @@ def _cluster(config: Configuration, objects: list[ClusterObject], queue_of: Mapp
         )
         for team, queue in queue_of.items()
     }
-    return Cluster(config, [_HOSTS, *objects, *routes.values()], routes)
+    return Cluster(config, [HOSTS, *objects, *routes.values()], routes)

@@ -55,6 +55,7 @@ class _Active:
     pods: list[str] = field(default_factory=list)
     """Those that the engine was told about."""
     bound: float = 0
+    speed: float = 1
     alarm: int | None = None
     """Which entry among the alarms is its own. Earlier ones are void."""
     terminating: bool = False
@@ -64,7 +65,7 @@ def replay(
     jobs: Sequence[Job], cluster: Cluster, conditions: Conditions, progress: Callable[[int], None] = lambda _: None
 ) -> Schedule:
     """Play jobs that are in order of arrival. `progress` hears how many are done with."""
-    return _Replay(jobs, cluster, conditions).play(progress)
+    return Replay(jobs, cluster, conditions).play(progress)
 
 
 def _dates(jobs: Sequence[Job], cluster: Cluster) -> set[float]:
@@ -77,7 +78,7 @@ def _dates(jobs: Sequence[Job], cluster: Cluster) -> set[float]:
     return ends | {job.not_before for job in jobs if job.not_before is not None}
 
 
-class _Replay:
+class Replay:
     def __init__(self, jobs: Sequence[Job], cluster: Cluster, conditions: Conditions) -> None:
         empty = EmptyCluster(cluster)
         self._unplaced = [(job, refusal) for job in jobs if (refusal := empty.refusal(job))]
@@ -85,6 +86,7 @@ class _Replay:
         self._total = len(jobs)
         self._conditions = conditions
         self._resource = cluster.resource
+        self._speeds = cluster.speeds
         self._engine_sees_nodes = any(flavor.spec.topology_name for flavor in cluster.all(queues.ResourceFlavor))
         self._now = self._last_event = jobs[0].submit
         self._engine = cluster.engine(self._now)
@@ -112,6 +114,12 @@ class _Replay:
             reason = no_room(active.job) if name in self._unbound else str(self._engine.reason(name))
             self._unplaced.append((active.job, reason))
         return Schedule(sorted(self._runs, key=lambda run: (run.start, run.end)), self._unplaced)
+
+    def so_far(self) -> tuple[float, Schedule]:
+        """For `progress` to look at: the time, and the schedule with every run that goes on aborted now."""
+        going = (each for each in self._active.values() if each.nodes and not each.terminating)
+        cut = [self._run(each, "aborted", freed=self._now) for each in going]
+        return self._now, Schedule([*self._runs, *cut], self._unplaced)
 
     def _next_instant(self) -> float:
         alarms = self._alarms
@@ -197,15 +205,19 @@ class _Replay:
         self._record(active, "evicted" if worked >= 0 else "aborted", freed=self._now + conditions.termination)
         if worked >= 0:
             if conditions.checkpoint:
-                active.left -= max(0, worked - active.restart) // conditions.checkpoint * conditions.checkpoint
+                saved = max(0, worked - active.restart) // conditions.checkpoint * conditions.checkpoint
+                active.left -= saved * active.speed
             active.restart = conditions.restart
         if conditions.termination:
             active.terminating = True
             self._set_alarm(active, self._now + conditions.termination)
 
     def _record(self, active: _Active, outcome: Outcome, freed: float) -> None:
+        self._runs.append(self._run(active, outcome, freed))
+
+    def _run(self, active: _Active, outcome: Outcome, freed: float) -> Run:
         start = min(active.bound + self._conditions.startup, self._now)
-        self._runs.append(Run(active.job, active.nodes, active.bound, start, self._now, freed, outcome))
+        return Run(active.job, active.nodes, active.bound, start, self._now, freed, outcome, active.speed)
 
     # Nodes
 
@@ -215,8 +227,9 @@ class _Replay:
         if nodes is None:
             return False
         active.nodes, active.bound = nodes, self._now
+        active.speed = self._speeds.get(admission.pod_sets[0].flavors[self._resource], 1)
         self._on_nodes += 1
-        self._set_alarm(active, self._now + self._conditions.startup + active.restart + active.left)
+        self._set_alarm(active, self._now + self._conditions.startup + active.restart + active.left / active.speed)
         if self._engine_sees_nodes and not names_hosts(admission):
             active.pods = [f"{job.name}/{index}" for index in range(job.pods)]
             for pod, node in zip(active.pods, nodes, strict=True):

@@ -24,6 +24,7 @@ class Run(Struct, frozen=True, gc=False):
     end: float
     freed: float
     outcome: Outcome
+    speed: float = 1
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,8 @@ def read(sheet: Sheet, hints: Hints) -> Records:
             f"add a header that has one, or name it with --column {field}=NAME{whole_nodes}"
         )
     if "duration" in places:
-        places = {field: at for field, at in places.items() if field not in ("start", "end")}
+        needless = ("end",) if hints.waits else ("start", "end")
+        places = {field: at for field, at in places.items() if field not in needless}
     records = collect(sheet, places)
     guessed = [
         f"{field} from {show(column)}"

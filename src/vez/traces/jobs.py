@@ -1,5 +1,6 @@
 """Jobs from records: each cell is read and checked, and a row that fails is counted under its cause."""
 
+import contextlib
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -22,10 +23,11 @@ _A_DURATION = "a duration such as 90, 01:30:00 or 1h30m"
 _A_MOMENT = "a time like the others, as a number or as a date such as 2030-01-31 18:00:00"
 
 
-def from_records(records: Records, hints: Hints) -> list[Job]:
-    """In order of arrival. What was left out or adjusted is added to the records' own account."""
+def from_records(records: Records, hints: Hints) -> tuple[list[Job], dict[str, float]]:
+    """In order of arrival, and their recorded waits. What was left out or adjusted is added to the records' account."""
     reader = _Reader(records, hints)
     jobs: dict[str, Job] = {}
+    waits: dict[str, float] = {}
     seen: set[Job] = set()
     copies: Counter[str] = Counter()
     for number, (line, row) in enumerate(records.rows.items(), 1):
@@ -42,6 +44,8 @@ def from_records(records: Records, hints: Hints) -> list[Job]:
             copies[job.name] += 1
             name = f"{job.name}#{copies[job.name] + 1}"
         jobs[name] = job if name == job.name else msgspec.structs.replace(job, name=name)
+        if hints.waits and (wait := reader.wait(row, job)) is not None:
+            waits[name] = wait
     teams = {job.team for job in jobs.values()}
     adjusted = {
         "teams that differ from another only in letter case, and are kept apart": len(teams)
@@ -56,7 +60,7 @@ def from_records(records: Records, hints: Hints) -> list[Job]:
         ),
     }
     records.notes += [f"{what}: {count:,}" for what, count in adjusted.items() if count]
-    return sorted(jobs.values(), key=lambda job: job.submit)
+    return sorted(jobs.values(), key=lambda job: job.submit), waits
 
 
 class _Reader:
@@ -96,6 +100,15 @@ class _Reader:
             deadline=deadline,
             not_before=not_before,
         )
+
+    def wait(self, row: Row, job: Job) -> float | None:
+        """A start that makes no sense is unknown, and no reason to leave the job out."""
+        with contextlib.suppress(Unusable):
+            start = self._cell(row, "start", self._moment, _A_MOMENT)
+            wait = self._cell(row, "wait", self._number, _A_NUMBER) if start is None else start - job.submit
+            if wait is not None and 0 <= wait <= MAX_DURATION:
+                return wait
+        return None
 
     def _duration(self, row: Row) -> float:
         duration = self._cell(row, "duration", self._span, _A_DURATION)

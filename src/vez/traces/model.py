@@ -54,6 +54,8 @@ class Trace:
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """Whatever was guessed or chosen on the way from the file."""
+    waits: dict[str, float] = field(default_factory=dict)
+    """By job, the seconds that it really waited, where the file tells and `Hints.waits` asks."""
 
     @property
     def teams(self) -> list[str]:
@@ -78,5 +80,7 @@ class Hints:
     size_unit: Literal["gpus", "nodes"] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     decimal: Literal[".", ","] | None = None
+    waits: bool = False
+    """Read when the jobs really started, too."""
     ahead: bool = False
     """The jobs have yet to run. Without a column for it they are submitted at 0, and a faulty row refuses the file."""

@@ -15,7 +15,7 @@ def read(path: Path, hints: Hints | None = None) -> Trace:
     """A file that gives no job, or that could mean two things, is a UserError that names the place and the fix."""
     hints = hints or Hints()
     records = _records(path, hints)
-    found = jobs.from_records(records, hints)
+    found, waits = jobs.from_records(records, hints)
     skipped = sorted(records.skipped.values(), key=lambda each: (-each.rows, each.first_line))
     if hints.ahead and (fault := records.first_fault):
         value = f" ({fault.example})" if fault.example else ""
@@ -24,7 +24,7 @@ def read(path: Path, hints: Hints | None = None) -> Trace:
         causes = ". ".join(map(str, skipped[:3])) or "add a row for each job below the header"
         raise UserError(f"{path}: has no job to {'plan' if hints.ahead else 'replay'}; {causes}")
     synthetic = all(job.name.startswith(SYNTHETIC_PREFIX) for job in found)
-    return Trace(path.name, found, synthetic, skipped, records.notes)
+    return Trace(path.name, found, synthetic, skipped, records.notes, waits)
 
 
 def _records(path: Path, hints: Hints) -> Records:

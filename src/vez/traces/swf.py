@@ -9,6 +9,7 @@ from vez.traces.records import NotAJob, Records, Unusable
 
 _WIDTH = 18
 _PLACES = {"job": 0, "submit": 1, "duration": 3, "gpus": 4, "time_limit": 8, "user": 11, "team": 12}
+_WAIT = 2
 _REQUESTED_PROCESSORS = 7
 _STATUS = 10
 _PARTIAL = ("2", "3", "4")
@@ -23,7 +24,8 @@ def recognises(lines: list[str]) -> bool:
 def read(path: Path, lines: list[str], hints: Hints) -> Records:
     if hints.columns:
         raise UserError(f"{path}: is in Standard Workload Format, whose columns are fixed; leave out --column")
-    names = {field: field for field in _PLACES} | {"gpus": "processors"}
+    places = _PLACES | ({"wait": _WAIT} if hints.waits else {})
+    names = {field: field for field in places} | {"gpus": "processors"}
     records = Records(path, names, {"submit": "s", "duration": "s", "time_limit": "s"})
     if hints.size_unit is None:
         records.notes.append("a processor is taken as one GPU; if the sizes count nodes, add --size-unit nodes")
@@ -38,7 +40,7 @@ def read(path: Path, lines: list[str], hints: Hints) -> Records:
         else:
             if cells[_PLACES["gpus"]] == "-1":
                 cells[_PLACES["gpus"]] = cells[_REQUESTED_PROCESSORS]
-            records.rows[line] = {field: cells[at] for field, at in _PLACES.items() if cells[at] != "-1"}
+            records.rows[line] = {field: cells[at] for field, at in places.items() if cells[at] != "-1"}
     return records
 
 

@@ -1,0 +1,98 @@
+"""The targets that a schedule is held to, and how it stands against them, also when it is only half played."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+from vez.objectives import Objectives, Subject
+from vez.simulator.runs import Schedule
+from vez.traces import Job
+
+Figure = Literal["wait", "first_wait", "latency", "deadlines_met"]
+
+
+class Fate(NamedTuple):
+    """What became of a job, in seconds. Of one that has not finished, the least that it can come to."""
+
+    job: Job
+    wait: float
+    """All the time in which it could have run and did not."""
+    first_wait: float
+    end: float
+
+
+class Goal(NamedTuple):
+    name: str
+    figure: Figure
+    limit: float
+    """Seconds at most, or for deadlines a share at least."""
+    share: float | None = None
+    """Of the jobs, that must keep the limit. With None, their mean must."""
+    jobs: frozenset[str] | None = None
+    """None is all of them."""
+    owner: str = ""
+
+    def measure(self, fates: Sequence[Fate]) -> float | None:
+        """None if no job falls under it."""
+        own = fates if self.jobs is None else [each for each in fates if each.job.name in self.jobs]
+        if self.figure == "deadlines_met":
+            met = [each.end <= each.job.deadline for each in own if each.job.deadline is not None]
+            return fmean(met) if met else None
+        latency = self.figure == "latency"
+        values = sorted(each.end - each.job.submit if latency else getattr(each, self.figure) for each in own)
+        if not values:
+            return None
+        return fmean(values) if self.share is None else values[math.ceil(round(self.share * len(values), 9)) - 1]
+
+    def allows(self, value: float | None) -> bool:
+        if value is None or math.isclose(value, self.limit, abs_tol=1e-6):
+            return True
+        return value > self.limit if self.figure == "deadlines_met" else value < self.limit
+
+
+def declared(objectives: Objectives, subjects: Mapping[str, Subject]) -> list[Goal]:
+    """The targets of the classes of job that a schedule has a bearing on."""
+    members: defaultdict[str, set[str]] = defaultdict(set)
+    for name, subject in subjects.items():
+        if entry := objectives.entry_of(subject):
+            members[entry.name].add(name)
+    goals = []
+    for entry in objectives.jobs:
+        targets, jobs = entry.targets, frozenset(members[entry.name])
+        most = f"of {targets.attainment * 100:g}%"
+        limits: list[tuple[str, Figure, float | None]] = [
+            (f"wait {most}", "first_wait", targets.wait),
+            (f"latency {most}", "latency", targets.latency),
+            ("deadlines met", "deadlines_met", targets.deadlines_met),
+        ]
+        goals += [
+            Goal(f"{entry.name}: {title}", figure, float(limit), targets.attainment, jobs, entry.owner)
+            for title, figure, limit in limits
+            if limit is not None
+        ]
+    return goals
+
+
+def ready(job: Job) -> float:
+    """No fleet can shorten the wait for a job's own earliest start, so that is not counted."""
+    return max(job.submit, job.not_before or 0)
+
+
+def fates(jobs: Sequence[Job], schedule: Schedule, now: float) -> list[Fate]:
+    ran: defaultdict[str, float] = defaultdict(float)
+    started: dict[str, float] = {}
+    ended: dict[str, float] = {}
+    for run in schedule.runs:
+        name = run.job.name
+        ran[name] += run.end - run.start
+        started.setdefault(name, run.start)
+        if run.outcome == "finished":
+            ended[name] = run.end
+    found = []
+    for job in jobs:
+        since, end = ready(job), ended.get(job.name, now)
+        wait, first_wait = end - since - ran[job.name], started.get(job.name, now) - since
+        found.append(Fate(job, max(0.0, round(wait, 3)), max(0.0, first_wait), end))
+    return found

@@ -1,0 +1,123 @@
+"""The serving side, from saved measurements: the replicas that a demand needs, and the cheapest way to serve it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from vez.advice.case import MONTH_H
+from vez.objectives import Objectives, Service
+from vez.serving import comparison, economics
+from vez.serving.saved import Saved
+
+
+class Way(Struct, kw_only=True):
+    """One measured model on one flavor. All of it is an estimate for real traffic."""
+
+    name: str
+    model: str
+    flavor: str | None
+    rate: float
+    quality: float | None
+    misses: str | None
+    """The target that rules it out."""
+    replicas: int | None
+    gpus: float | None
+    monthly_cost: float | None
+    cost_per_1000_verified: float | None
+
+
+class Serving(Struct, kw_only=True):
+    """The ways to serve one set of tasks. The first that was given is taken to be today's."""
+
+    service: str
+    owner: str
+    peak: float | None
+    ways: list[Way]
+    cheapest: str | None
+    monthly_saving: float | None
+    gpus_freed: float | None
+    doubts: list[str]
+
+
+def appraise(
+    results: Mapping[str, Saved],
+    objectives: Objectives | None,
+    prices: Callable[[str], float | None],
+    demand: Callable[[Service | None], economics.Demand | None],
+) -> list[Serving]:
+    by_tasks: defaultdict[str, dict[str, Saved]] = defaultdict(dict)
+    for name, saved in results.items():
+        by_tasks[saved.result.tasks.sha256][name] = _priced(saved, prices)
+    found = []
+    for group in by_tasks.values():
+        services = (objectives.service_of(each.result.model) for each in group.values()) if objectives else iter(())
+        service = next(filter(None, services), None)
+        found.append(_compare(group, service, demand(service)))
+    return found
+
+
+def _priced(saved: Saved, prices: Callable[[str], float | None]) -> Saved:
+    """Today's price of the flavor comes before the one that was saved."""
+    price = prices(saved.deployment.gpu_type or "")
+    return saved if price is None else replace(saved, deployment=replace(saved.deployment, gpu_price=price))
+
+
+def _compare(group: Mapping[str, Saved], service: Service | None, demand: economics.Demand | None) -> Serving:
+    options = [comparison.appraise(name, saved, demand) for name, saved in group.items()]
+    today = options[0]
+    ways = [_way(each, _misses(each, today, service)) for each in options]
+    able = [pair for pair in zip(options, ways, strict=True) if not pair[1].misses]
+    able.sort(key=lambda pair: (pair[0].cost is None, pair[0].cost or 0))
+    best = able[0][1] if able and (len(able) == 1 or able[0][0].cost is not None) else None
+    return Serving(
+        service=service.name if service else today.saved.result.model,
+        owner=service.owner if service else "",
+        peak=demand.peak if demand else None,
+        ways=ways,
+        cheapest=best.name if best else None,
+        monthly_saving=_less(ways[0].monthly_cost, best.monthly_cost) if best else None,
+        gpus_freed=_less(ways[0].gpus, best.gpus) if best else None,
+        doubts=comparison.doubts([option for option, _ in able]) if able else [],
+    )
+
+
+def _misses(option: comparison.Option, today: comparison.Option, service: Service | None) -> str | None:
+    """Where the objectives are silent, it must keep what today's way was measured against."""
+    result, usual = option.saved.result, today.saved.result
+    if not option.meets_targets:
+        return result.limited_by
+    quality, latency, attainment = usual.quality_floor, usual.targets.latency, usual.targets.attainment
+    if service and service.targets.quality is not None:
+        quality = service.targets.quality
+    if service and service.targets.latency is not None:
+        latency, attainment = service.targets.latency, service.targets.attainment
+    if (result.quality or 0) < quality:
+        return "quality"
+    # A rate that was found for a looser target says nothing of a stricter one.
+    if result.targets.latency > latency or result.targets.attainment < attainment:
+        return "latency (measured for a looser target)"
+    most = service.targets.cost_per_result if service else None
+    return "cost per result" if most is not None and (option.cost or 0) > 1000 * most else None
+
+
+def _way(option: comparison.Option, misses: str | None) -> Way:
+    result, sizing = option.saved.result, option.sizing
+    daily = sizing.cost_per_day if sizing else None
+    return Way(
+        name=option.name,
+        model=result.model,
+        flavor=option.saved.deployment.gpu_type,
+        rate=result.sustainable_rate,
+        quality=result.quality,
+        misses=misses,
+        replicas=sizing.replicas if sizing else None,
+        gpus=sizing.gpus if sizing else None,
+        monthly_cost=None if daily is None else daily * MONTH_H / economics.HOURS_A_DAY,
+        cost_per_1000_verified=option.cost,
+    )
+
+
+def _less(before: float | None, after: float | None) -> float | None:
+    return None if before is None or after is None else before - after

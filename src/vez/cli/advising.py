@@ -1,0 +1,201 @@
+"""From the flags of `vez advise` to a case: the jobs, today's queues, the targets and the prices."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import click
+
+from vez import history
+from vez.advice import goals, layouts
+from vez.advice.case import HOUR, Case, Past
+from vez.advice.goals import Goal
+from vez.advice.recorded import Record
+from vez.api.policy import Policy
+from vez.api.verdict import alternatives, show
+from vez.cli import options, output, replaying, serving_options
+from vez.errors import UserError
+from vez.objectives import Objectives, Subject
+from vez.simulator import manifests
+from vez.simulator.cluster import Cluster
+from vez.simulator.replay import Conditions
+from vez.telemetry import ANY_FLAVOR, Prices, Source, Sources, Window
+from vez.traces import Job, Trace
+
+_FLAVOR = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
+
+
+@dataclass(frozen=True)
+class Targets:
+    mean_wait: float | None
+    p95_wait: float | None
+    max_wait: float | None
+    critical_wait: float | None
+    deadlines_met: float | None
+
+    def goals(self, jobs: list[Job]) -> list[Goal]:
+        lowest = min(job.priority for job in jobs)
+        critical = frozenset(job.name for job in jobs if job.priority > lowest)
+        if self.critical_wait is not None and not critical:
+            raise UserError("--critical-wait: all jobs have one priority; mark the large ones with --critical-gpus")
+        if self.deadlines_met is not None and all(job.deadline is None for job in jobs):
+            raise UserError("--deadlines-met: no job has a deadline; leave it out, or add a column named deadline")
+        every = (
+            (self.mean_wait, Goal("Mean wait", "wait", 0)),
+            (self.p95_wait, Goal("95% wait at most", "wait", 0, share=0.95)),
+            (self.max_wait, Goal("Longest wait", "wait", 0, share=1)),
+            (self.critical_wait, Goal("Mean wait of critical jobs", "wait", 0, jobs=critical)),
+            (self.deadlines_met, Goal("Deadlines met", "deadlines_met", 0)),
+        )
+        return [goal._replace(limit=limit) for limit, goal in every if limit is not None]
+
+
+@dataclass(frozen=True)
+class Today:
+    history: Path | None
+    policy: str | None
+    preempt: bool
+    strict_fifo: bool
+    speeds: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Gathered:
+    case: Case
+    prices: Prices
+    window: Window | None
+    """What a history covers."""
+    warnings: list[str]
+
+
+targets = options.group(
+    "targets",
+    Targets,
+    click.option(
+        "--mean-wait", type=options.DURATION, help="Target: the mean wait.  [default: 1h, if no other is set]"
+    ),
+    click.option("--p95-wait", type=options.DURATION, help="Target: 95% of the jobs wait no longer."),
+    click.option("--max-wait", type=options.DURATION, help="Target: no job waits longer."),
+    click.option("--critical-wait", type=options.DURATION, help="Target: the mean wait above the lowest priority."),
+    click.option(
+        "--deadlines-met", type=serving_options.Number(0, 1), metavar="SHARE", help="Target: such as 0.95 of them."
+    ),
+)
+today = options.group(
+    "today",
+    Today,
+    click.option("--history", type=options.FILE, help="A file of vez observe, in place of a trace and a fleet."),
+    click.option(
+        "--policy",
+        type=click.Choice(["kueue", "vez"]),
+        help="What runs today.  [default: vez if the manifests have a Policy, else kueue]",
+    ),
+    replaying.PREEMPT,
+    replaying.STRICT_FIFO,
+    replaying.SPEED,
+)
+
+
+def gather(
+    inputs: replaying.Inputs,
+    conditions: Conditions,
+    now: Today,
+    wanted: Targets,
+    objectives: Objectives | None,
+    sources: Sources,
+) -> Gathered:
+    past, window, asked, nodes = Past(), None, list[Source | None](), dict[str, set[str]]()
+    if now.history:
+        with history.read(now.history) as file:
+            record = Record(file)
+            trace, layout = _recorded(inputs, now, record)
+            window, subjects, nodes = (record.start, record.end), record.subjects(), record.nodes_by_flavor()
+            busy = sources.busy(window)
+            past, asked = record.past(busy), [busy.source if busy else None]
+    elif sources.prometheus or sources.opencost:
+        raise UserError("a trace names no pods to look up; use --prometheus and --opencost with --history")
+    else:
+        trace, layout = _described(replace(inputs, waits=True), now)
+        subjects = {job.name: _subject(job, layout) for job in trace.jobs}
+    if objectives:
+        serving = {name for name, each in subjects.items() if objectives.entry_of(each) in objectives.services}
+        past = replace(past, services=past.services | serving)
+
+    prices = sources.prices(window or (0, 0))
+    case = Case(trace=trace, layout=layout, goals=[], conditions=conditions, past=past, speeds=now.speeds)
+    if not case.batch:
+        raise UserError(f"{trace.name}: every job is a service or has a pod larger than any node; check the fleet")
+    held_to, notes = wanted.goals(case.batch) + (goals.declared(objectives, subjects) if objectives else []), []
+    if not held_to:
+        held_to = [Goal("Mean wait (assumed)", "wait", HOUR)]
+        notes = ["No target for jobs was declared, so a mean wait of 1 hour is assumed. --mean-wait sets your own."]
+    case = replace(
+        case,
+        goals=held_to,
+        has_policy=now.policy == "vez" if now.policy else bool(case.today.all(Policy)),
+        prices=_prices(case, prices, nodes),
+        notes=notes,
+    )
+    warnings = [line for source in (*asked, prices.source) if source for line in source.warnings()]
+    return Gathered(case, prices, window, warnings)
+
+
+def _recorded(inputs: replaying.Inputs, now: Today, record: Record) -> tuple[Trace, layouts.Layout]:
+    """On the cluster that the history holds, unless flags describe another."""
+    described = bool(inputs.manifests or inputs.nodes or inputs.team_nodes or inputs.gpus_per_node)
+    trace = record.trace(now.speeds, by_queue=not described)
+    if described:
+        return _described(replace(inputs, recorded=trace), now)
+    trace, cluster, warnings = record.cluster(trace, inputs.configuration())
+    output.warn(warnings)
+    return _on_manifests(inputs, now, replace(inputs, recorded=trace).read(0, 0), cluster)
+
+
+def _described(inputs: replaying.Inputs, now: Today) -> tuple[Trace, layouts.Layout]:
+    if inputs.manifests:
+        return _on_manifests(inputs, now, *inputs.on_manifests())
+    trace, fleet, owned = inputs.on_equal_nodes()
+    if owned and sum(owned.values()) != fleet.nodes:
+        raise UserError(f"{inputs.team_nodes}: adds up to {sum(owned.values()):,} nodes; leave out --nodes")
+    config = inputs.configuration() if inputs.config else None
+    reservations, warnings = manifests.load_reservations(inputs.reservations)
+    output.warn(warnings)
+    demand = layouts.demand(trace.jobs)
+    return trace, layouts.EqualNodes(fleet, demand, owned, now.preempt, now.strict_fifo, config, tuple(reservations))
+
+
+def _on_manifests(inputs: replaying.Inputs, now: Today, trace: Trace, cluster: Cluster) -> tuple[Trace, layouts.Layout]:
+    if now.preempt or now.strict_fifo:
+        raise UserError("each ClusterQueue says how it preempts and orders; drop --preempt and --strict-fifo")
+    layout = layouts.Manifests(*inputs.reserve([cluster], trace))
+    if not layout.flavors:
+        raise UserError("no flavor with GPU quota selects a node; check the flavors' nodeLabels against the nodes")
+    return trace, layout
+
+
+def _subject(job: Job, layout: layouts.Layout) -> Subject:
+    local = layout.today.routes[job.team] if isinstance(layout, layouts.Manifests) else None
+    queue, namespace = (local.spec.cluster_queue, local.metadata.namespace) if local else ("", job.team)
+    return Subject(job.name, job.team, queue, namespace, priority=job.priority, gpus=job.gpus)
+
+
+def _prices(case: Case, prices: Prices, nodes: Mapping[str, set[str]]) -> dict[str, float]:
+    for name, fleet in case.flavors.items():
+        if not fleet.nodes and (name not in prices.per_flavor or not _FLAVOR.fullmatch(name)):
+            raise UserError(
+                f"--speed: the fleet has no flavor {show(name)}; write {alternatives(case.layout.flavors)}, "
+                "or to consider buying a new one give it a name in lower case and a --gpu-price of its own"
+            )
+    found = {name: prices.gpu_hour(name, nodes.get(name, ())) for name in case.flavors}
+    return {name: price for name, price in found.items() if price is not None}
+
+
+def unused_prices(gathered: Gathered, served_on: set[str | None]) -> list[str]:
+    known = {ANY_FLAVOR, *gathered.case.flavors, *served_on}
+    return [
+        f"--gpu-price: the fleet has no flavor {show(name)}, only {', '.join(gathered.case.layout.flavors)}; "
+        "give it a --speed to consider buying it"
+        for name in gathered.prices.per_flavor
+        if name not in known
+    ]
