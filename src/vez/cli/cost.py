@@ -60,7 +60,7 @@ class _Files:
 @options.group(
     "windows",
     Windows,
-    click.option("--from", "opens", metavar="TIME", help="A date, seconds, or a duration back from the end, like 7d."),
+    click.option("--since", "opens", metavar="TIME", help="A date, seconds, or a duration back from the end, like 7d."),
     click.option("--until", "closes", metavar="TIME", help="Likewise.  [default: the last moment recorded]"),
     click.option("--against", metavar="TIME", help=f"Compare with the window that starts then, or the `{PREVIOUS}`."),
 )
@@ -91,7 +91,7 @@ def cost(
     \b
       vez cost --runs runs.csv --results results.csv --gpu-price 2.5
       vez cost --history vez.db --prometheus http://localhost:9090 --opencost http://localhost:9003 --html cost.html
-      vez cost --history vez.db --gpu-price h100=3 --by label:project --from 7d --against previous
+      vez cost --history vez.db --gpu-price h100=3 --by label:project --since 7d --against previous
     """
     export = sources.opencost if isinstance(sources.opencost, Path) else None
     read = (files.runs, files.history, files.results, files.objectives, export, *files.capacity)

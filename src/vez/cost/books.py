@@ -3,6 +3,8 @@
 There may be millions of them, so they are small, and share their texts and labels.
 """
 
+import sys
+from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -79,6 +81,34 @@ class Run(msgspec.Struct, gc=False):
     pods: tuple[str, ...] = ()
 
 
+class RunList:
+    """A list of runs, stored by field, in a quarter of the memory."""
+
+    def __init__(self) -> None:
+        self.job = array("q")
+        self.start, self.end, self.gpus, self.kept = (array("d") for _ in range(4))
+        self.outcome: list[str] = []
+        self.flavor: list[str] = []
+        self.pods: list[tuple[str, ...]] = []
+
+    def append(self, run: Run) -> None:
+        self.job.append(run.job)
+        self.start.append(run.start)
+        self.end.append(run.end)
+        self.gpus.append(run.gpus)
+        self.outcome.append(sys.intern(run.outcome))
+        self.kept.append(run.kept)
+        self.flavor.append(sys.intern(run.flavor))
+        self.pods.append(run.pods)
+
+    def __len__(self) -> int:
+        return len(self.job)
+
+    def __getitem__(self, at: int) -> Run:
+        span = self.job[at], self.start[at], self.end[at], self.gpus[at]
+        return Run(*span, self.outcome[at], self.kept[at], self.flavor[at], self.pods[at])
+
+
 class Node(NamedTuple):
     """A span in which GPUs were owned."""
 
@@ -95,7 +125,7 @@ class Books:
     source: str
     span: Window
     jobs: list[Job] = field(default_factory=list)
-    runs: list[Run] = field(default_factory=list)
+    runs: RunList = field(default_factory=RunList)
     nodes: list[Node] = field(default_factory=list)
     watched: Window = ALWAYS
     """When the nodes and all jobs are known, but for the gaps."""

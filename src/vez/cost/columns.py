@@ -18,15 +18,15 @@ class Runs:
 
     def __init__(self, books: Books) -> None:
         self.books, runs, jobs = books, books.runs, books.jobs
-        self.job = np.fromiter((run.job for run in runs), np.intp, len(runs))
-        self.start, self.end = column(run.start for run in runs), column(run.end for run in runs)
-        self.gpus, self.kept = column(run.gpus for run in runs), column(run.kept for run in runs)
-        self.flavor, self.flavors = numbered(run.flavor for run in runs)
+        self.job: Places = np.asarray(runs.job, np.intp)
+        self.start, self.end = np.asarray(runs.start, float), np.asarray(runs.end, float)
+        self.gpus, self.kept = np.asarray(runs.gpus, float), np.asarray(runs.kept, float)
+        self.flavor, self.flavors = numbered(runs.flavor)
         self.first_start, self.last_end = np.full(len(jobs), np.nan), np.full(len(jobs), np.nan)
         np.fmin.at(self.first_start, self.job, self.start)
         np.fmax.at(self.last_end, self.job, self.end)
         self.deadline = column(job.deadline for job in jobs)
-        self._outcome, self._outcomes = numbered(run.outcome for run in runs)
+        self._outcome, self._outcomes = numbered(runs.outcome)
 
     def ended(self, outcome: str) -> NDArray[np.bool_]:
         found: NDArray[np.bool_] = np.array([each == outcome for each in self._outcomes], bool)[self._outcome]

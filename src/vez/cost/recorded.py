@@ -22,8 +22,8 @@ def read(past: history.History, window: Window, labels: Collection[str], pods: b
         if (row := story.job).gpus:
             for run in story.runs:
                 kept, names = history.kept(row, run), run.pods if pods else ()
-                outcome, flavor = sys.intern(run.outcome), sys.intern(run.flavor)
-                books.runs.append(Run(len(books.jobs), run.start, run.end, run.gpus, outcome, kept, flavor, names))
+                ran = Run(len(books.jobs), run.start, run.end, run.gpus, run.outcome, kept, run.flavor, names)
+                books.runs.append(ran)
             books.jobs.append(_job(story, chosen))
     _tell_namesakes_apart(books.jobs)
     queued = len(books.jobs)
@@ -37,7 +37,7 @@ def read(past: history.History, window: Window, labels: Collection[str], pods: b
     _tell_namesakes_apart(books.jobs[queued:])
     books.nodes = [Node(n.start, n.end, n.gpus, n.flavor, n.name, n.available) for n in past.nodes(*window)]
     # The jobs that were still there when observing began reach further back.
-    books.span = min(past.start, min((run.start for run in books.runs), default=math.inf)), past.end
+    books.span = min(past.start, min(books.runs.start, default=math.inf)), past.end
     books.warnings += _drop_impossible_results(books.jobs)
     return books
 

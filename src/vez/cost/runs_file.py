@@ -8,7 +8,7 @@ from pathlib import Path
 
 from vez.api import times
 from vez.api.verdict import show
-from vez.cost.books import Books, Job, Run
+from vez.cost.books import Books, Job, Run, RunList
 from vez.cost.rows import Faults, Rows, cell_reader, is_total, number_reader
 from vez.errors import UserError
 from vez.traces import Hints, clock, columns, numbers, text
@@ -50,18 +50,18 @@ def read(path: Path, hints: Hints, checkpoint: float = 0) -> Books:
     faults.refuse()
     if not (runs := reader.runs):
         raise UserError(f"{path}: has no runs; give a file with a row each time that a job ran")
-    span = min(run.start for run in runs), max(run.end for run in runs)
+    span = min(runs.start), max(runs.end)
     return Books(path.name, span, reader.jobs, runs, warnings=reader.repeats.lines())
 
 
 class _Reader:
     def __init__(self, path: Path, rows: Rows, hints: Hints, checkpoint: float) -> None:
         self.jobs: list[Job] = []
-        self.runs: list[Run] = []
+        self.runs = RunList()
         self.repeats = Faults(path)
         self._checkpoint = checkpoint
-        self._first_runs: dict[str | tuple[str, str], Run] = {}
-        """By name, or by team and name where another team has the name already."""
+        self._first_runs: dict[str | tuple[str, str], int] = {}
+        """The place of each job's first run: by name, or by team and name where another team has the name already."""
         self._later_runs: set[tuple[int, float, float, float, str]] = set()
         sample = rows.sample("start", "end", "gpus", "submit", "deadline", "declared")
         decimal = hints.decimal or numbers.decimal_mark(sample)
@@ -88,17 +88,16 @@ class _Reader:
         kept = end - start
         if outcome == "evicted":
             kept = kept // self._checkpoint * self._checkpoint if self._checkpoint else 0.0
-        run = Run(len(self.jobs), start, end, gpus, outcome, kept, sys.intern(flavor))
-        first = self._first_runs.setdefault(name, run)
-        if first is not run and self.jobs[first.job].team != team:
-            namesake, name = self.jobs[first.job], f"{team}/{name}"
-            namesake.name = f"{namesake.team}/{cells[0]}"
-            first = self._first_runs.setdefault((team, cells[0]), run)
-        if first is run:
+        run = Run(len(self.jobs), start, end, gpus, outcome, kept, flavor)
+        first = self._first_runs.setdefault(name, place := len(self.runs))
+        if first != place and (namesake := self.jobs[self.runs.job[first]]).team != team:
+            first = self._first_runs.setdefault((team, name), place)
+            namesake.name, name = f"{namesake.team}/{name}", f"{team}/{name}"
+        if first == place:
             self.jobs.append(Job(name, sys.intern(team), sys.intern(queue), gpus=gpus))
         else:
-            run.job = first.job
-            if run == first or (identity := (run.job, start, end, gpus, outcome)) in self._later_runs:
+            run.job = self.runs.job[first]
+            if run == self.runs[first] or (identity := (run.job, start, end, gpus, outcome)) in self._later_runs:
                 self.repeats.add(line, f"repeats a run of {show(name)}, which counts once")
                 return
             self._later_runs.add(identity)

@@ -1,4 +1,4 @@
-"""The windows that `--from`, `--until` and `--against` ask for."""
+"""The windows that `--since`, `--until` and `--against` ask for."""
 
 import contextlib
 import math
@@ -23,18 +23,18 @@ class Windows:
     def within(self, span: Window) -> tuple[Window, Window | None]:
         """The window, and the earlier one of the same length. `span` is all that there is."""
         if self.against and not self.opens:
-            raise UserError("--against needs --from, since nothing comes before the whole; try --from 7d")
+            raise UserError("--against needs --since, since nothing comes before the whole; try --since 7d")
         end = _moment("--until", self.closes, span[1]) if self.closes else span[1]
-        start = _moment("--from", self.opens, end) if self.opens else min(span[0], end)
+        start = _moment("--since", self.opens, end) if self.opens else min(span[0], end)
         if self.opens and start >= end:
             raise UserError(
-                f"--from is not before {'--until' if self.closes else 'the last run ends'}; make it earlier"
+                f"--since is not before {'--until' if self.closes else 'the last run ends'}; make it earlier"
             )
         if not self.against:
             return (start, end), None
         earlier = 2 * start - end if self.against == PREVIOUS else _moment("--against", self.against, start)
         if earlier >= start:
-            raise UserError(f"--against is not before --from; give the start of an earlier window, or {PREVIOUS}")
+            raise UserError(f"--against is not before --since; give the start of an earlier window, or {PREVIOUS}")
         return (start, end), (earlier, earlier + end - start)
 
     def reach(self, last: float) -> Window:

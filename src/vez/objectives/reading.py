@@ -51,6 +51,9 @@ def _check(found: Objectives, verdict: Verdict) -> None:
             where = f"{section}[{index}]"
             if section == "services" and entry.name in classes:
                 verdict.refuse(f"{where}.name", f"{show(entry.name)} is also a class of job; rename one")
+            for field, text in (("name", entry.name), ("owner", entry.owner)):
+                if not text.isprintable():
+                    verdict.refuse(f"{where}.{field}", "has a line break or a control character; remove it")
             for target in ("latency", "wait"):
                 if (getattr(entry.targets, target) or 0) < 0:
                     verdict.refuse(f"{where}.targets.{target}", "is negative; write it like 2s or 1h30m")
