@@ -114,3 +114,12 @@ def test_times_that_add_up_draw_none() -> None:
 def test_in_an_update_a_duration_counts_from_the_creation_and_old_times_are_let_be() -> None:
     [found] = moments({"deadline": "90m", "not-before": "1m"}, old={"not-before": "1m"})
     assert found.endswith("which passed 30m0s ago; a duration counts from the job's creation")
+
+
+def test_results_draw_a_warning_only_if_they_are_no_counts() -> None:
+    good = {"vez.dev/results": "1200", "vez.dev/verified": "0", "vez.dev/result-unit": "images"}
+    assert not review("Job", job("annotations", good)).warnings
+
+    verdict = review("Job", job("annotations", good | {"vez.dev/results": "-1"}))
+    assert not verdict.problems
+    assert ["is not a count" in warning for warning in verdict.warnings] == [True]

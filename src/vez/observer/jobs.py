@@ -62,7 +62,7 @@ class Jobs:
     def see_pod(self, pod: Pod, gpus: int) -> bool:
         """False if it is to be tried again, since its Workload or its run is not in sight yet."""
         if not (entry := self._entry_of(pod)):
-            return False
+            return pod.terminal
         self._report(entry, lambda id: results.from_pod(id, pod))
         self._changed[entry.story.job.id] = entry
         created = moment(pod.metadata.creation_timestamp) or 0.0
