@@ -57,6 +57,7 @@ def test_a_slow_source(mock):
     done = threading.Event()
     mock.answer = lambda _: (200, done.wait(60))
     assert all("within 0.05 s" in line for line in failures(mock.url, 0.05))
+    assert len(mock.requests) <= 2  # Prometheus is not asked again.
     done.set()
 
 

@@ -11,14 +11,18 @@ import msgspec
 from rich.console import Console
 from rich.status import Status
 
-from vez.cli import layout, options, output, serving_options, serving_try
+from vez import objectives
+from vez.cli import layout, options, output, serving_objectives, serving_options, serving_try
 from vez.cli.serving_options import Number
+from vez.cli.source_options import busy_options
 from vez.cli.text import plain
 from vez.errors import UserError
 from vez.serving import arrivals, comparison, endpoint, meaning, saved, summary, tasks
 from vez.serving.driver import Counts
+from vez.serving.gpus import ServerGpus
 from vez.serving.measure import measure
 from vez.serving.result import Result, Settings, Targets, Trial
+from vez.telemetry import Sources
 
 _RATE = Number(0.001, 1_000_000)
 
@@ -54,7 +58,7 @@ class Asked:
     "asked",
     Asked,
     click.argument("url"),
-    click.option("--model", required=True, help="The model's name on the server."),
+    click.option("--model", required=True, is_eager=True, help="The model's name on the server."),
     click.option("--tasks", "task_file", type=options.FILE, required=True, help="JSON lines with prompt and answer."),
     click.option("--latency", type=options.DURATION, required=True, help="The time within which an answer must end."),
     click.option(
@@ -94,16 +98,22 @@ class Asked:
     click.option("--processes", type=click.IntRange(1, 256), help="The most that may send.  [default: cores, up to 8]"),
 )
 @serving_try.option
+@serving_objectives.option
 @serving_options.deployment_options
 @serving_options.need_options
+@busy_options
+@click.option("--server-pods", metavar="NAMESPACE/PREFIX", help="With --prometheus: how the server's pods are named.")
 @serving_options.save_option
 @serving_options.html_option
 @options.json_option
 def capacity(
     asked: Asked,
     trying: bool,
+    service: objectives.Service | None,
     declared: serving_options.Declared,
     need: serving_options.Need,
+    sources: Sources,
+    server_pods: str | None,
     save: Path | None,
     html: Path | None,
     as_json: bool,
@@ -118,23 +128,30 @@ def capacity(
       vez capacity http://localhost:8000 --model llama --tasks tasks.jsonl --latency 2s --rate 12
       vez capacity --try --html report.html
     """
-    output.check_targets((save, html), (asked.task_file, Path(asked.arrivals), need.profile))
+    output.check_targets((save, html), (asked.task_file, Path(asked.arrivals), need.profile, serving_objectives.file()))
     deployment, demand = declared.deployment(), need.demand()
+    gpus = _server_gpus(sources, server_pods)
+    if gpus:
+        output.warn(gpus.problems())
     with serving_try.serving() if trying else contextlib.nullcontext(asked.url) as url:
         result = run(replace(asked, url=url))
+    if gpus:
+        result = gpus.added_to(result)
     output.warn(result.warnings)
     option = comparison.appraise("The server", saved.Saved(deployment=deployment, result=result), demand)
+    judged = serving_objectives.judge(service, option.saved) if service else []
     try:
         if save:
             saved.write(save, option.saved)
         serving_options.write_page(html, [option])
     finally:  # A full disk must not cost the measurement.
         if as_json:
-            output.print_json(msgspec.structs.asdict(result) | serving_options.as_json(option))
+            output.print_json(msgspec.structs.asdict(result) | serving_options.as_json(option) | {"objectives": judged})
         else:
             lines, costs = list(summary.lines(result)), meaning.lines(option)
-            output.print_report(map(plain, [*lines, "", *costs] if costs else lines), summary.tables(result))
-    sys.exit(exit_status(result))
+            tables = [*summary.tables(result), *([objectives.table(judged)] if judged else [])]
+            output.print_report(map(plain, [*lines, "", *costs] if costs else lines), tables)
+    sys.exit(exit_status(result) or int(any(each.status == "missed" for each in judged)))
 
 
 def run(asked: Asked) -> Result:
@@ -163,6 +180,17 @@ def run(asked: Asked) -> Result:
 
 def exit_status(result: Result) -> int:
     return 130 if result.interrupted else 0 if result.sustainable_rate else 1
+
+
+def _server_gpus(sources: Sources, pods: str | None) -> ServerGpus | None:
+    if not sources.prometheus and pods is None:
+        return None
+    namespace, slash, prefix = (pods or "").partition("/")
+    if not (sources.prometheus and namespace and slash):
+        raise UserError(
+            "GPU busy time needs both --prometheus URL and --server-pods NAMESPACE/PREFIX, like chat/llama-"
+        )
+    return ServerGpus(sources, namespace, prefix)
 
 
 def _check(asked: Asked) -> None:

@@ -60,6 +60,10 @@ def _charts(options: list[Option]) -> dict[str, str]:
         charts.Scale("Right answers, %", 100 * floors.pop() if len(floors) == 1 else None, top=100),
     )
     drawn["Good results"] = plot(lambda trial: trial.good_per_second, charts.Scale("On time and right, a second"))
+    if metrics := sorted({name for each in results.values() for name in each.gpu_busy_metrics}):
+        drawn[f"GPU busy time, by {' and '.join(metrics)}"] = plot(
+            lambda trial: None if trial.gpu_busy is None else 100 * trial.gpu_busy, charts.Scale("Busy, %", top=100)
+        )
     return drawn
 
 

@@ -111,6 +111,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
     send_lag: Spread | None  # How long after it was due the client began a request.
     client_cpu_per_request: float
     processes: int
+    gpu_busy: float | None = None  # The share of time in which the server's GPUs worked, if Prometheus told.
 
 
 class Rest(msgspec.Struct, frozen=True, kw_only=True):
@@ -144,3 +145,4 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     interrupted: bool
     started: str
     ended: str
+    gpu_busy_metrics: list[str] = []  # Those behind the trials' `gpu_busy`.

@@ -50,7 +50,12 @@ def tables(result: Result) -> list[Table]:
         "Per token",
         "Verdict",
     ]
-    return [Table("Trials", header, [_row(each) for each in result.trials])] if result.trials else []
+    rows = [_row(each) for each in result.trials]
+    if result.gpu_busy_metrics:
+        header.insert(-1, "GPU busy")
+        for row, trial in zip(rows, result.trials, strict=True):
+            row.insert(-1, UNKNOWN if trial.gpu_busy is None else f"{trial.gpu_busy:.0%}")
+    return [Table("Trials", header, rows)] if rows else []
 
 
 def trial_line(trial: Trial) -> str:

@@ -83,7 +83,8 @@ def _read(server: Server, source: Source, window: Window) -> _Rates:
         for name, row in _rows(server, source, math.floor(span[0]), math.ceil(span[1])):
             about = row.properties or _Properties()
             namespace, _, pod = name.partition("/")
-            if any(part.startswith("__") for part in (namespace, pod)) or (row.gpu_hours or 0) < _FEWEST_HOURS:
+            is_pod = pod and "__" not in name  # As in __idle__ and __unmounted__. Kubernetes allows no such name.
+            if not is_pod or (row.gpu_hours or 0) < _FEWEST_HOURS:
                 continue
             gpu = (row.gpu_cost or 0) + (row.gpu_cost_adjustment or 0)
             if gpu <= 0:

@@ -24,12 +24,14 @@ class TooMuch(Failed):
     """A shorter window may yet succeed."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Server:
     base: str
     token_variable: str
     token: str = field(default="", repr=False)
     timeout: float = TIMEOUT
+    _too_slow: str = field(default="", init=False)
+    """Remembered, or each of a report's many questions would wait as long."""
 
     @classmethod
     def at(cls, url: str, flag: str, token_variable: str, timeout: float = TIMEOUT) -> Self:
@@ -52,10 +54,13 @@ class Server:
 
     def get(self, path: str, parameters: Mapping[str, str], shape: type[T]) -> tuple[int, T]:
         """The status and the reply. Both sources describe their errors in JSON, which is for the caller to read."""
+        if self._too_slow:
+            raise Failed(self._too_slow)
         try:
             status, body = asyncio.run(self._fetch(path, parameters))
         except TimeoutError:
-            raise Failed(f"it did not answer within {self.timeout:g} s; --source-timeout allows more") from None
+            self._too_slow = f"it did not answer within {self.timeout:g} s; --source-timeout allows more"
+            raise Failed(self._too_slow) from None
         except aiohttp.ClientConnectorError as error:
             cause = error.os_error
             why = os.strerror(cause.errno) if isinstance(cause, ConnectionError) and cause.errno else str(cause)
