@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from vez.telemetry import Holding, Sources, prometheus
+from vez.telemetry import Holding, Sources, dcgm_queries, prometheus
 from vez.telemetry.dcgm_queries import ENGINE_ACTIVE, GPU_UTIL, Metric
 
 pytestmark = pytest.mark.cluster
@@ -58,7 +58,10 @@ SERIES = [
     gpu("exported", "b", 0.0, **EXPORTER),
     gpu("old", "a", 0.5, pod_name="train", pod_namespace="ml", **EXPORTER),
     gpu("blank", "a", [0.5, 2147483632, 0.5, 9223372036854775792, 0.5, 140737488355328], pod="some"),
-    gpu("blank", "b", [math.nan, -1, 1.5], pod="all"),
+    gpu("blank", AWKWARD, [math.nan, -1, 1.5], pod="all"),
+    gpu("blank", "c", [0.5, math.nan], pod="nan"),
+    gpu("blank", "d", [0.5, -0.1], pod="negative"),
+    gpu("blank", "e", 0.5, pod="sound"),
     gpu("mig", "a", 0.6, pod="small"),
     util("mig", "a", 0, pod="small"),
     gpu("mig", "a", 1.0, pod="small", GPU_I_ID="13", GPU_I_PROFILE="1g.10gb"),
@@ -78,14 +81,22 @@ SERIES = [
     gpu("nameless", "a", 1.0),
     gpu("custom", "a", 500, metric="gpu_permille", pod="train"),
     gpu("fast", "a", [1.0, 0.0], (0, 10), every=3, pod="train"),
-    gpu("long", "a", [0.0, 0.5, 1.0], (0, 96 * 60), pod="train"),
+    gpu("long", "a", [0.0, 0.5, 1.0], (0, 96 * 60), pod="days"),
     gpu("long", "b", 1.0, (1000, 1010), pod="short"),
 ]
 
 
 @pytest.fixture(scope="module")
-def server(prometheus_with):
-    return prometheus.at(prometheus_with(SERIES))
+def url(prometheus_with):
+    return prometheus_with(SERIES)
+
+
+@pytest.fixture(scope="module", params=[1500, 20], ids=["short steps", "long steps"])
+def server(url, request):
+    """Every case comes out the same where a step holds several scrapes, as it does in a long window."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(dcgm_queries, "_MOST_STEPS", request.param)
+        yield prometheus.at(url)
 
 
 class Case:
@@ -142,9 +153,13 @@ def test_the_exporter_is_not_taken_for_the_workload(server, family):
     assert list(case.found.pods.known) == [("ml", "train")]
 
 
-def test_blank_values_are_left_out(server):
+@pytest.mark.parametrize("most_named", [0, 10])
+def test_blank_values_are_left_out(server, monkeypatch, most_named):
+    monkeypatch.setattr(dcgm_queries, "_MOST_NAMED", most_named)
     case = Case(server, "blank")
     assert case.of("some") == (0.25, 0.5)
+    assert case.of("nan", "negative", gpus=2) == (0.5, 1)
+    assert case.of("sound") == (0.5, 1)
     assert case.of("all") == (0, 0)
 
 
@@ -191,9 +206,9 @@ def test_an_empty_source_says_so(server, name, why):
 def test_a_long_window_in_any_cut(server):
     """Its 11,520 samples are more than one query may have steps."""
     case = Case(server, "long", hours=96)
-    assert case.of("train", minutes=(0, 96 * 60)) == (48, 96)
+    assert case.of("days", minutes=(0, 96 * 60)) == (48, 96)
     assert case.of("short", minutes=(1000, 1010)) == (1 / 6, 1 / 6)
-    run, dice = Holding(case.begin + 77, case.begin + 300_000, 1, "", "ml", ["train"]), random.Random(1)
+    run, dice = Holding(case.begin + 77, case.begin + 300_000, 1, "", "ml", ["days"]), random.Random(1)
     cuts = [-math.inf, *sorted(case.begin + dice.uniform(0, 350_000) for _ in range(50)), math.inf]
     parts = [case.found.of(run, window) for window in itertools.pairwise(cuts)]
     assert tuple(map(sum, zip(*parts, strict=True))) == pytest.approx(tuple(case.found.of(run)))

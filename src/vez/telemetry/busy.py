@@ -1,7 +1,8 @@
 """How busy each pod's GPUs were, in steps of time, and what that makes for a run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,15 @@ class Steps(NamedTuple):
     busy: NDArray[np.float64]
     measured: NDArray[np.float64]
 
+    @classmethod
+    def merged(cls, parts: Sequence[Self]) -> Self:
+        """Their sum, step by step."""
+        all_ends, *columns = map(np.concatenate, zip(*parts, strict=True))
+        ends, step_of = np.unique(all_ends, return_inverse=True)
+        busy, measured = (np.bincount(step_of, column).astype(float) for column in columns)
+        some = measured > 0
+        return cls(ends[some], busy[some], measured[some])
+
 
 @dataclass
 class BusyTime:
@@ -40,9 +50,7 @@ class BusyTime:
         """The figures of adjoining windows add up, since each step is spread evenly over the holding's part of it."""
         if not holding.seconds_in(window) or not (pods := self.pods.of(holding)):
             return Busy()
-        ends, step_of = np.unique(np.concatenate([pod.ends for pod in pods]), return_inverse=True)
-        busy = np.bincount(step_of, np.concatenate([pod.busy for pod in pods]))
-        measured = np.bincount(step_of, np.concatenate([pod.measured for pod in pods]))
+        ends, busy, measured = Steps.merged(pods) if pods[1:] else pods[0]
         starts, ends = np.maximum(ends - self.step, holding.start), np.minimum(ends, holding.end)
         within = np.minimum(ends, window[1]) - np.maximum(starts, window[0])
         some = within > 0

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vez.api.verdict import show
 from vez.telemetry import dcgm_queries
@@ -56,30 +57,27 @@ def _read(prometheus: Prometheus, window: Window, metrics: Sequence[Metric]) -> 
 
 
 def _steps(prometheus: Prometheus, queries: Queries, metric: Metric, window: Window) -> Iterator[tuple[PodName, Steps]]:
-    def ask(piece: Window) -> list[tuple[PodName, np.ndarray]]:
-        """Rows of a step's end, busy seconds and measured seconds."""
-        rows = []
-        for column, query in ((2, queries.measured(metric)), (1, queries.busy(metric))):
+    def ask(piece: Window) -> list[tuple[PodName, Steps]]:
+        def columns(query: str) -> Iterator[tuple[PodName, NDArray[np.float64], NDArray[np.float64]]]:
             for series in prometheus.steps(query, piece, queries.step):
-                ends, sums = series.columns()
-                table = np.zeros((len(ends), 3))
-                table[:, 0], table[:, column] = ends, sums * queries.interval * _gpus(series.metric)
-                rows.append(((series.metric.get(queries.namespace, ""), series.metric.get(queries.pod, "")), table))
-            if not rows:
-                break
-        return rows
+                ends, scrapes = series.columns()
+                name = series.metric.get(queries.namespace, ""), series.metric.get(queries.pod, "")
+                yield name, ends, scrapes * queries.interval * _gpus(series.metric)
 
-    tables = defaultdict(list)
+        unusual = prometheus.steps(queries.unusual(metric), piece, queries.step)
+        found = []
+        for sums in queries.sums(metric, {each.metric.get("UUID", "") for each in unusual}):
+            found += [(name, Steps(ends, busy / metric.full, 0 * busy)) for name, ends, busy in columns(sums.busy)]
+            found += [(name, Steps(ends, 0 * held, held)) for name, ends, held in columns(sums.measured)]
+        return found
+
+    parts = defaultdict(list)
     for piece in in_pieces(window, queries.step, ask):
-        for name, table in piece:
-            tables[name].append(table)
-    while tables:
-        name, parts = tables.popitem()
-        table = np.concatenate(parts)
-        ends, step_of = np.unique(table[:, 0], return_inverse=True)
-        busy, measured = (np.bincount(step_of, table[:, column]).astype(float) for column in (1, 2))
-        if (some := measured > 0).any():
-            yield name, Steps(ends[some], busy[some], measured[some])
+        for name, steps in piece:
+            parts[name].append(steps)
+    for name in list(parts):
+        if (steps := Steps.merged(parts.pop(name))).ends.size:
+            yield name, steps
 
 
 def _gpus(labels: Mapping[str, str]) -> float:
@@ -93,7 +91,11 @@ def _activity(steps: Steps) -> float:
 
 
 def _filled(preferred: Steps, other: Steps) -> Steps:
-    missing = ~np.isin(other.ends, preferred.ends)
-    if not missing.any():
+    """The other metric speaks for the seconds that it alone measured."""
+    _, ours, theirs = np.intersect1d(preferred.ends, other.ends, return_indices=True)
+    extra = other.measured.copy()
+    extra[theirs] -= preferred.measured[ours]
+    if not (some := extra > 1e-6).any():
         return preferred
-    return Steps(*(np.concatenate([ours, theirs[missing]]) for ours, theirs in zip(preferred, other, strict=True)))
+    added = Steps(other.ends[some], (extra * other.busy / other.measured)[some], extra[some])
+    return Steps.merged([preferred, added])

@@ -1,7 +1,7 @@
 """The PromQL for busy time, fitted to how a Prometheus labels and scrapes the DCGM exporter."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,30 +29,72 @@ _NAMESPACE_LABELS = ("exported_namespace", "pod_namespace", "namespace")
 _USUAL_INTERVAL = 30
 _PROBE_SECONDS = 600
 _MOST_STEPS = 1500
+_MOST_NAMED = 10  # UUIDs in one query, which must fit in a URL.
+
+
+class Sums(NamedTuple):
+    """Queries that give, for a pod and a step, a sum over the step's scrapes of its GPUs."""
+
+    measured: str
+    busy: str
 
 
 @dataclass(frozen=True)
 class Queries:
-    """Each gives, for a pod and a step, a sum over the step's scrape intervals."""
-
     namespace: str
     pod: str
     gpu: str
+    """The labels that tell GPUs apart."""
     interval: int
     step: int
     metrics: Sequence[str]
 
-    def measured(self, metric: Metric) -> str:
-        """Pods that share a device by time-slicing hold equal parts of it."""
-        held = self._by_holder("group", metric)
-        return self._summed(f"{held} / on ({self._device}) group_left count by ({self._device}) ({held})")
+    def unusual(self, metric: Metric) -> str:
+        """The GPUs that have a value out of range (blank ones are huge), or more than one holder at a time."""
+        count, total, low, high = (_over(f, metric.name, self.step) for f in ("count", "sum", "min", "max"))
+        invalid = f"{high} > {metric.full!r} or {low} < 0 or {total} unless {total} >= 0"  # The last finds NaN.
+        scrapes = f"sum by ({self._device}) (max by ({self._holder},{self._device}) ({count}))"
+        return f"group by (UUID) ({invalid} or {scrapes} > {self.step // self.interval})"
 
-    def busy(self, metric: Metric) -> str:
-        """A device's reading is divided between its pods, whether each repeats it or reports its own part."""
-        own, on_device = self._by_holder("max", metric), f"on ({self._device}) group_left"
-        all_pods = f"clamp_min(sum by ({self._device}) ({own}), 1e-9)"
-        whole = f"max by ({self._device}) ({self._valid(metric)})"
-        return self._summed(f"{own} / {on_device} {all_pods} * {on_device} {whole} / {metric.full:g}")
+    def sums(self, metric: Metric, unusual: Collection[str]) -> list[Sums]:
+        """Only the GPUs with those UUIDs are looked at scrape by scrape, which takes Prometheus far longer."""
+        if not unusual:
+            return [self._by_step(metric, "")]
+        if "" in unusual or len(unusual) > _MOST_NAMED:
+            return [self._by_scrape(metric, "")]
+        names = promql.any_of(unusual)
+        return [self._by_step(metric, f"UUID!~{names},"), self._by_scrape(metric, f"UUID=~{names},")]
+
+    def _by_step(self, metric: Metric, only: str) -> Sums:
+        def summed(function: str) -> str:
+            held = self._held(metric, only, self.step, lambda selector: _over(function, selector, self.step))
+            return f"sum by ({self._holder}) ({held})"
+
+        return Sums(summed("count"), summed("sum"))
+
+    def _by_scrape(self, metric: Metric, only: str) -> Sums:
+        """Pods that share a device hold equal parts of it, and divide its reading in proportion to their own."""
+
+        def valid(selector: str) -> str:
+            return f"({_over('last', selector, self.interval)} >= 0 <= {metric.full!r})"
+
+        def summed(query: str) -> str:
+            return f"sum_over_time(sum by ({self._holder}) ({query})[{promql.last(self.step)}:{self.interval}s])"
+
+        own, device = self._held(metric, only, self.interval, valid), self._device
+        whole = f"max by ({device}) ({valid(f'{metric.name}{{{only}}}')})"
+        on = f"on ({device}) group_left"
+        return Sums(
+            summed(f"({own} * 0 + 1) / {on} count by ({device}) ({own})"),
+            summed(f"{own} / {on} clamp_min(sum by ({device}) ({own}), 1e-9) * {on} {whole}"),
+        )
+
+    def _held(self, metric: Metric, only: str, seconds: int, read: Callable[[str], str]) -> str:
+        """One reading for each pod and device. A GPU with MIG slices is read by those, and not by GPU_UTIL."""
+        whole, slices = (read(f'{metric.name}{{{only}{self.pod}!="",GPU_I_ID{test}""}}') for test in ("=", "!="))
+        sliced = _over("last", f'{{__name__=~{promql.any_of(self.metrics)},{only}GPU_I_ID!=""}}', seconds)
+        readings = f"{whole} unless on ({self.gpu}) {sliced}" + ("" if metric == GPU_UTIL else f" or {slices}")
+        return f"max by ({self._holder},{self._device}) ({readings})"
 
     @property
     def _device(self) -> str:
@@ -62,23 +104,10 @@ class Queries:
     def _holder(self) -> str:
         return f"{self.namespace},{self.pod},GPU_I_PROFILE,modelName"
 
-    def _latest(self, selector: str) -> str:
-        """Unlike a bare selector, this does not linger for five minutes after a series ends."""
-        return f"last_over_time({selector}[{promql.last(self.interval)}])"
 
-    def _valid(self, metric: Metric, matchers: str = "") -> str:
-        """Blank values are huge numbers."""
-        return f"({self._latest(f'{metric.name}{{{matchers}}}')} >= 0 <= {metric.full:g})"
-
-    def _by_holder(self, aggregate: str, metric: Metric) -> str:
-        """A GPU that is cut into MIG slices is read by its slices, for which GPU_UTIL means nothing."""
-        sliced = self._latest(f'{{__name__=~"{"|".join(self.metrics)}",GPU_I_ID!=""}}')
-        whole, slices = (self._valid(metric, f'{self.pod}!="",GPU_I_ID{test}""') for test in ("=", "!="))
-        readings = f"{whole} unless on ({self.gpu}) {sliced}" + ("" if metric == GPU_UTIL else f" or {slices}")
-        return f"{aggregate} by ({self._holder},{self._device}) ({readings})"
-
-    def _summed(self, query: str) -> str:
-        return f"sum_over_time(sum by ({self._holder}) ({query})[{promql.last(self.step)}:{self.interval}s])"
+def _over(function: str, selector: str, seconds: int) -> str:
+    """Unlike a bare selector, this does not linger for five minutes after a series ends."""
+    return f"{function}_over_time({selector}[{promql.last(seconds)}])"
 
 
 def fitted(prometheus: Prometheus, window: Window, metrics: Sequence[str]) -> Queries:
@@ -98,7 +127,7 @@ def fitted(prometheus: Prometheus, window: Window, metrics: Sequence[str]) -> Qu
 
 def _example(prometheus: Prometheus, metric: str, label: str, window: Window) -> Series | None:
     """Samples of the fullest series with that label, from the first stretch of the window that has any."""
-    query = f'topk(1, count_over_time({{__name__="{metric}",{label}!=""}}[{promql.last(_PROBE_SECONDS)}]))'
+    query = "topk(1, {})".format(_over("count", f'{{__name__="{metric}",{label}!=""}}', _PROBE_SECONDS))
     for piece in in_pieces(window, _PROBE_SECONDS, lambda piece: prometheus.steps(query, piece, _PROBE_SECONDS)):
         counts = [(count, at, series) for series in piece for at, count in zip(*series.columns(), strict=True)]
         if counts:

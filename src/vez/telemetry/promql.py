@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from vez.api.verdict import show
 from vez.errors import UserError
 
 METRIC = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
 _LABEL = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
+_SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
 _MATCHER = rf"""\s*{_LABEL.pattern}\s*(?:=~|!~|!=|=)\s*(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')\s*"""
 _SELECTOR = re.compile(rf"{METRIC.pattern}\s*(?:\{{(?:{_MATCHER},)*(?:{_MATCHER}|\s*)\}})?")
 
@@ -25,6 +26,11 @@ def series(metric: str, labels: Mapping[str, str]) -> str:
         f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in labels.items() if _LABEL.fullmatch(name)
     )
     return f"{metric}{{{','.join(pairs)}}}"
+
+
+def any_of(texts: Iterable[str]) -> str:
+    """A quoted regular expression that matches just these."""
+    return json.dumps("|".join(_SPECIAL.sub(r"\\\g<0>", text) for text in sorted(texts)), ensure_ascii=False)
 
 
 def last(seconds: float) -> str:
