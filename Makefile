@@ -18,6 +18,8 @@ bench: install
 	$(BIN)/python -m benchmarks engine
 	$(BIN)/python -m benchmarks cluster --policy both
 	$(BIN)/python -m benchmarks cluster cold-start
+	$(BIN)/python -m benchmarks plan
+	$(BIN)/python -m benchmarks capacity
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """Run `vez capacity` on servers whose limit is known, and print the rate found over that limit, as a Markdown table.
 
-    python -m benchmarks.capacity [--seeds 3] [--max-time 120] [--virtual]
+    python -m benchmarks capacity [--seeds 3] [--max-time 120] [--virtual]
 
 The servers are queues behind real HTTP on loopback. They mostly sleep, so all run at once. With --virtual the search
 runs in virtual time instead, which allows many seeds and adds servers that slow down as they fill.

@@ -1,6 +1,6 @@
 """Measure the error of the forecasts on a replayed trace, beside naive guesses, and print a Markdown table.
 
-    python benchmarks/forecasts.py polaris.csv --nodes 552 --gpus-per-node 4
+    python -m benchmarks forecasts polaris.csv --nodes 552 --gpus-per-node 4
 
 A random sample of the jobs is forecast at the moment of submission, from a snapshot of the replay's engine, which knows
 no real duration and no later arrival. Each answer is compared with the job's first start in the replay.

@@ -1,6 +1,6 @@
 """`vez capacity` beside GuideLLM, one after the other, against one streaming server on loopback.
 
-    python benchmarks/peer.py /path/to/venv/bin/guidellm
+    python -m benchmarks peer /path/to/venv/bin/guidellm
 
 Install GuideLLM 0.8 yourself, in an environment of its own. The server never queues: each reply begins after 100 ms and
 ends after 250 ms. Both clients send at a constant rate, which doubles until the server sees under 90% of it. Rates and

@@ -1,6 +1,6 @@
 """Run `vez plan` on unlike workloads, and print its time and how far it is from its own bound, as a Markdown table.
 
-    python benchmarks/plan.py [--jobs 1000] [--workload NAME]
+    python -m benchmarks plan [--jobs 1000] [--workload NAME]
 
 The time is that of the whole command, with its default time limit. The workloads are generated.
 """

@@ -1,6 +1,6 @@
 """Replay the public traces with and without the Policy, and print the result as a Markdown table.
 
-    python benchmarks/traces.py --venus PATH --polaris PATH
+    python -m benchmarks traces --venus PATH --polaris PATH
 
 The traces are not part of the project; docs/traces.md credits them. Both sides of a row get the same flags.
 """

@@ -18,6 +18,7 @@ import yaml
 
 from vez.api.verdict import show
 from vez.errors import UserError
+from vez.files import read_at_most
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_DEPTH = 100
@@ -70,13 +71,7 @@ def read(path: Path) -> list[Document]:
 
 
 def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}; give the path of a YAML or JSON file") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise UserError(f"{path}: is larger than {MAX_FILE_BYTES >> 20} MiB; split it into several files")
+    data = read_at_most(path, MAX_FILE_BYTES, "give the path of a YAML or JSON file", "split it into several files")
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8")
     except UnicodeDecodeError as error:

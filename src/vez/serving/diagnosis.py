@@ -78,4 +78,4 @@ def doubts(result: Result) -> Iterator[str]:
             "so the server's cache may flatter the result; add tasks, or turn the cache off"
         )
     if (quality := result.at_rest.quality) and not quality.value:
-        yield "no answer was right even at rest; check the tasks' answers and --grader"
+        yield "no answer was right even at rest; check the tasks' answers and --grader, or set --min-quality 0"

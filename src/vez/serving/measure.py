@@ -150,6 +150,8 @@ def _enough(asked: list[Request], targets: Targets, spent: float) -> bool:
 def _fails_at_rest(asked: list[Request], rest: Rest, targets: Targets) -> Limit | None:
     if rest.attainment.high < targets.attainment or (asked and not rest.quality):
         return verdicts.cause_of_misses(asked, targets)
+    if rest.quality and targets.min_quality is None:
+        return "quality" if rest.requests >= _FEWEST and not rest.quality.value else None
     if rest.quality and targets.min_quality:
         # With so many answers, load will not lift a share that is short.
         best = rest.quality.value if rest.requests >= _AT_REST[0] else rest.quality.high

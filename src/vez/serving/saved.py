@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 
 from vez.errors import UserError
+from vez.files import read_at_most
 from vez.serving.result import Result
 
 FORMAT = "vez-capacity"
@@ -41,13 +42,8 @@ class _Label(msgspec.Struct):
 
 
 def load(path: Path) -> Saved:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}; give a file written by `vez capacity --save`") from None
-    if len(data) > MAX_BYTES:
-        raise UserError(f"{path}: holds more than {MAX_BYTES >> 20} MiB; give a file written by `vez capacity --save`")
+    hint = "give a file written by `vez capacity --save`"
+    data = read_at_most(path, MAX_BYTES, hint, hint)
     try:
         text = data.decode("utf-8-sig")
         label = msgspec.json.decode(text, type=_Label)

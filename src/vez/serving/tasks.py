@@ -11,6 +11,7 @@ import numpy as np
 
 from vez.api.verdict import show
 from vez.errors import UserError
+from vez.files import read_at_most
 from vez.serving import graders, result
 
 MAX_BYTES = 256 * 2**20
@@ -83,13 +84,7 @@ def deal(tasks: list[Task], count: int, rng: np.random.Generator) -> list[int]:
 
 
 def _text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}; give the path of a file that you can read") from None
-    if len(data) > MAX_BYTES:
-        raise UserError(f"{path}: holds more than {MAX_BYTES >> 20} MiB; give a sample of the tasks")
+    data = read_at_most(path, MAX_BYTES, "give the path of a file that you can read", "give a sample of the tasks")
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
