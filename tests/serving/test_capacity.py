@@ -82,9 +82,9 @@ async def test_one_rate_passes_and_a_higher_one_exits_1(capacity):
     assert (failed[0], failed[1].splitlines()[0]) == (1, "40 requests a second fails, limited by quality.")
 
 
-@pytest.mark.parametrize("flags", [("--min-quality", 0.5), ()])
-async def test_a_model_that_is_wrong_at_rest_gets_no_load(capacity, flags):
-    async with serving(functools.partial(echo, text="w1x w2x")) as url:
+@pytest.mark.parametrize(("text", "flags"), [("w1x w2x", ("--min-quality", 0.5)), ("no idea", ())])
+async def test_a_model_that_is_wrong_at_rest_gets_no_load(capacity, text, flags):
+    async with serving(functools.partial(echo, text=text)) as url:
         status, output, _ = await capacity(url, *flags)
     assert status == 1
     assert output.startswith("No rate is sustainable: with no load, only ")

@@ -35,7 +35,7 @@ def test_what_is_saved_comes_back_even_after_a_windows_editor(tmp_path):
         (lambda _: "", "truncated"),
         (lambda _: "[]", "Expected `object`"),
         (lambda _: '{"format": ' + "[" * 100_000, "recursion"),
-        (lambda _: " " * (saved.MAX_BYTES + 1), "more than 16 MiB"),
+        (lambda _: " " * (saved.MAX_BYTES + 1), "larger than 16 MiB"),
         (lambda text: text[:-100], "truncated"),
         (lambda text: text.replace('"gpu_price": 2.5', '"gpu_price": -1'), "deployment.gpu_price"),
         (lambda text: text.replace('"gpu_price"', '"price"'), "unknown field `price`"),
