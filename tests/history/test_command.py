@@ -58,6 +58,7 @@ def test_the_list_and_one_job(file):
         (["--limit", "2"], ["long", "stuck"], 4),
         (["--since", "2030-01-02", "--until", "2030-01-02T03:30+01:00"], ["train"], 1),
         (["--team", "b", "--limit", "0"], ["train", "long", "stuck"], 3),
+        (["--since", "3h"], ["long", "stuck"], 2),
         (["-n", "other"], [], 0),
     ],
 )
@@ -85,7 +86,7 @@ def test_exports_are_safe_in_a_spreadsheet_and_can_be_read_back(file, tmp_path):
     [
         (["history", "FILE", "--runs", "FILE"], "already reads or writes"),
         (["history", "FILE", "--since", "2030-13-01"], "is not a time"),
-        (["history", "FILE", "--since", "1h", "--until", "2h"], "swap them"),
+        (["history", "FILE", "--since", "2030-01-02", "--until", "2030-01-01"], "is not before"),
         (["observe", "FILE", "--keep", "30"], "give 1h or more"),
         (["observe", "FILE", "--team-label", "my team"], "not the key of a label"),
     ],

@@ -13,11 +13,11 @@ class Observer:
         kubectl(plane, "apply", "-f", ROOT / "docs/rbac/observer.yaml")
         self.user = service_account(plane, "observer", "default", "clusterrolebinding", "vez-observer")
 
-    def start(self):
+    def start(self, *flags):
         self.starts += 1
         name, processes = f"observer-{self.starts}", self.plane.processes
         command = [sys.executable, "-m", "vez", "observe", self.file, "--kubeconfig", self.user.kubeconfig]
-        processes.start(name, command)
+        processes.start(name, [*command, *flags])
         processes.wait_until(name, lambda: "observer ready" in processes.log(name))
 
     def stop(self, how):

@@ -60,10 +60,12 @@ def test_v1beta1_is_read_and_stored_as_v1beta2(control_plane, tmp_path):
         old("ClusterQueue", spec={"cohort": "old", "flavorFungibility": {"whenCanBorrow": "Borrow"}}),
         old("Cohort", "v1alpha1"),
     )
-    observer.start()
+    with history.write(observer.file) as writer:
+        writer.put([history.Job(id="1", name="ancient", gpus=1, submitted=0, ended=1)])
+    observer.start("--keep", "30d")
     assert observer.stop(signal.SIGINT) == 0
 
-    story = observer.stories()["old"]
+    [story] = observer.stories().values()
     [run] = story.runs
     assert (run.start, run.end, run.outcome, run.nodes) == (T0, T0 + 60, "finished", ("n1", "n1"))
     assert (run.gpus, run.flavor, story.job.priority) == (8, "a100", 7)

@@ -1,18 +1,15 @@
 """`vez history`."""
 
 import math
-import time
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import click
 from rich.text import Text
 
 from vez.cli import options, output
 from vez.cli.layout import Cell, columns, count, line, prose, span
-from vez.errors import UserError
+from vez.cost.windows import Windows
 from vez.history import Job, export, read
 from vez.history.listing import ListedJob, ListedRun, ListedWait, Listing, listing
 from vez.traces.writing import write_trace
@@ -34,24 +31,11 @@ _HEADER = (
 _MOST_GAPS = 5
 
 
-class _Moment(click.ParamType[float]):
-    name = "time"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        try:
-            if value[4:5] != "-":
-                return time.time() - options.DURATION.convert(value, param, ctx)
-            moment = datetime.fromisoformat(value)
-            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-        except (ValueError, click.BadParameter):
-            self.fail(f"{value[:40]!r} is not a time; write it like 7d, 2030-01-31 or 2030-01-31T18:00Z", param, ctx)
-
-
 @click.command()
 @click.argument("file", type=options.FILE)
 @click.argument("name", required=False)
-@click.option("--since", type=_Moment(), help="Leave out what ended before this: a date in UTC, or how long ago.")
-@click.option("--until", type=_Moment(), help="Leave out what began after this.")
+@click.option("--since", metavar="TIME", help="A date, seconds, or a duration back from the end, like 7d.")
+@click.option("--until", metavar="TIME", help="Likewise.  [default: the last moment recorded]")
 @click.option("-n", "--namespace", help="Only the jobs of this namespace.")
 @click.option("--team", help="Only the jobs of this team.")
 @click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="List so many, or with 0 all.")
@@ -61,8 +45,8 @@ class _Moment(click.ParamType[float]):
 def history(
     file: Path,
     name: str | None,
-    since: float | None,
-    until: float | None,
+    since: str | None,
+    until: str | None,
     namespace: str | None,
     team: str | None,
     limit: int,
@@ -74,9 +58,6 @@ def history(
 
     With NAME, show each wait and run of the jobs of that name. The observer may be writing meanwhile.
     """
-    start, end = -math.inf if since is None else since, math.inf if until is None else until
-    if start >= end:
-        raise UserError("--since is not before --until; swap them")
     output.check_targets([save_trace, runs], [file, *(Path(f"{file}-{part}") for part in ("wal", "shm", "lock"))])
 
     def wanted(job: Job) -> bool:
@@ -84,6 +65,8 @@ def history(
         return named and namespace in (None, job.namespace) and team in (None, job.team)
 
     with read(file) as past:
+        start, end = Windows(since, until).reach(past.end)
+        end = end if until else math.inf
         found = listing(past, (each for each in past.stories(start, end) if wanted(each.job)), start, end, limit)
         if save_trace or runs:
             stories = [each for each in past.stories(start, end, waits=False) if wanted(each.job)]

@@ -17,7 +17,11 @@ job; its victims were stopping; an admission check was pending; it was told to w
 were set up; or no reason was given."""
 
 
-class Job(Struct, frozen=True, gc=False, kw_only=True):
+class _Row(Struct, frozen=True, gc=False, array_like=True):
+    """Like an array, so that msgspec can make one straight from a table's cells."""
+
+
+class Job(_Row, frozen=True, kw_only=True):
     """One Workload, under the name of the job that owns it."""
 
     id: str
@@ -50,7 +54,7 @@ class Job(Struct, frozen=True, gc=False, kw_only=True):
     unit: str = ""
 
 
-class Wait(Struct, frozen=True, gc=False, kw_only=True):
+class Wait(_Row, frozen=True, kw_only=True):
     """A span in which a job waited for one kind of reason."""
 
     job: str
@@ -62,7 +66,7 @@ class Wait(Struct, frozen=True, gc=False, kw_only=True):
     message: str = ""
 
 
-class Run(Struct, frozen=True, gc=False, kw_only=True):
+class Run(_Row, frozen=True, kw_only=True):
     """A span in which a job was admitted."""
 
     job: str
@@ -83,7 +87,7 @@ class Run(Struct, frozen=True, gc=False, kw_only=True):
     """It began or ended unseen, and the cluster kept no exact record of when."""
 
 
-class Report(Struct, frozen=True, gc=False, kw_only=True):
+class Report(_Row, frozen=True, kw_only=True):
     """What one source said of a job's results. The job's own row has the total."""
 
     job: str
@@ -93,7 +97,7 @@ class Report(Struct, frozen=True, gc=False, kw_only=True):
     unit: str = ""
 
 
-class OutsidePod(Struct, frozen=True, gc=False, kw_only=True):
+class OutsidePod(_Row, frozen=True, kw_only=True):
     """A pod that held GPUs without passing through a queue."""
 
     id: str
@@ -109,7 +113,7 @@ class OutsidePod(Struct, frozen=True, gc=False, kw_only=True):
     end: float = OPEN
 
 
-class Node(Struct, frozen=True, gc=False, kw_only=True):
+class Node(_Row, frozen=True, kw_only=True):
     """A span in which a GPU node was in the cluster, and stayed as it is described here."""
 
     name: str
@@ -122,7 +126,7 @@ class Node(Struct, frozen=True, gc=False, kw_only=True):
     labels: dict[str, str] = {}
 
 
-class Manifest(Struct, frozen=True, gc=False, kw_only=True):
+class Manifest(_Row, frozen=True, kw_only=True):
     """A span in which a queue, flavor, topology, priority class, Policy or Reservation had one spec."""
 
     name: str
@@ -132,7 +136,7 @@ class Manifest(Struct, frozen=True, gc=False, kw_only=True):
     body: dict[str, Any]
 
 
-class Watch(Struct, frozen=True, gc=False, kw_only=True):
+class Watch(_Row, frozen=True, kw_only=True):
     """A span in which the observer saw the cluster. What lies between two of them is a gap."""
 
     start: float

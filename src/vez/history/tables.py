@@ -15,12 +15,10 @@ class Table(Generic[R]):
         self.name = name
         self._row = row
         fields = msgspec.structs.fields(row)
-        self._fields = [field.name for field in fields]
+        names = [field.name for field in fields]
         self._nested = [at for at, field in enumerate(fields) if get_origin(field.type) in (dict, tuple)]
-        self._readers = [(fields[at].name, msgspec.json.Decoder(fields[at].type).decode) for at in self._nested]
-        self._readers += [(field.name, bool) for field in fields if field.type is bool]
-        self.columns = ", ".join(f'{name}."{field}"' for field in self._fields)
-        quoted = ", ".join(f'"{field}"' for field in self._fields)
+        self.columns = ", ".join(f'{name}."{field}"' for field in names)
+        quoted = ", ".join(f'"{field}"' for field in names)
         self.upsert = f"INSERT OR REPLACE INTO {name} ({quoted}) VALUES ({', '.join('?' * len(fields))})"
 
     def cells(self, row: R) -> list[Any]:
@@ -30,10 +28,10 @@ class Table(Generic[R]):
         return cells
 
     def row(self, cells: Sequence[Any]) -> R:
-        values: dict[str, Any] = dict(zip(self._fields, cells, strict=True))
-        for name, read in self._readers:
-            values[name] = read(values[name])
-        return self._row(**values)
+        values = list(cells)
+        for at in self._nested:
+            values[at] = msgspec.json.decode(values[at])
+        return msgspec.convert(values, self._row, strict=False)  # SQLite has no booleans.
 
 
 JOBS = Table("jobs", Job)
