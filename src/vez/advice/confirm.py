@@ -36,7 +36,7 @@ def command(case: Case, given: Given, setting: Setting, name: str) -> str | None
     """None if it needs files, and there is no folder for them."""
     stem = given.folder and given.folder / name
     cluster = settings.cluster(case, setting)
-    jobs, fleet = _jobs(case, given, setting, stem), _fleet(case, given, setting, cluster, stem)
+    jobs, fleet = _jobs(case, given, setting, stem), _fleet(case, given, setting, stem)
     if jobs is None or fleet is None:
         return None
     speeds = [f"--speed={flavor}={speed:g}" for flavor, speed in case.speeds.items() if flavor in cluster.flavor_nodes]
@@ -54,10 +54,10 @@ def _jobs(case: Case, given: Given, setting: Setting, stem: Path | None) -> list
     return [str(path)]
 
 
-def _fleet(case: Case, given: Given, setting: Setting, cluster: Cluster, stem: Path | None) -> list[str] | None:
+def _fleet(case: Case, given: Given, setting: Setting, stem: Path | None) -> list[str] | None:
     layout = case.layout
     if not isinstance(layout, EqualNodes) or case.past.outside or setting.flavor not in ("", *layout.flavors):
-        return _manifests(cluster, stem) if stem else None
+        return _manifests(_nameable(case, setting), stem) if stem else None
     nodes = ["--nodes", str(layout.fleet.nodes + setting.added)]
     if layout.owned and setting.queues == "today":
         nodes = ["--team-nodes", str(given.team_nodes)]
@@ -70,6 +70,17 @@ def _fleet(case: Case, given: Given, setting: Setting, cluster: Cluster, stem: P
     if setting.queues != "pooled":
         flags += ["--strict-fifo"] * layout.strict + [f"--config={given.config}"] * bool(given.config)
     return flags + [f"--reservations={path}" for path in given.reservations]
+
+
+def _nameable(case: Case, setting: Setting) -> Cluster:
+    """A trace's teams need not be valid names of objects, so they are numbered, in the same order."""
+    if not isinstance(layout := case.layout, EqualNodes):
+        return settings.cluster(case, setting)
+    alias = {team: f"team-{at:04}" for at, team in enumerate(sorted({*layout.demand, *(layout.owned or ())}), 1)}
+    owned = layout.owned and {alias[team]: nodes for team, nodes in layout.owned.items()}
+    layout = replace(layout, demand={alias[team]: each for team, each in layout.demand.items()}, owned=owned)
+    cluster = settings.cluster(replace(case, layout=layout), setting)
+    return replace(cluster, routes={team: cluster.routes[alias[team]] for team in case.trace.teams})
 
 
 def _manifests(cluster: Cluster, stem: Path) -> list[str]:

@@ -85,7 +85,7 @@ def waiting(study: Study) -> Waiting | None:
     parts["shortage"] = left
     if not case.past.busy:
         parts["idle"] = None
-    if not case.past.observed:
+    if not (case.past.observed or case.past.services):
         parts["serving"] = None
     causes = [
         Blame(cause, part, 100 * part / whole if whole and part is not None else None) for cause, part in parts.items()

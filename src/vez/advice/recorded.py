@@ -25,7 +25,7 @@ _LEAST_MEASURED = 0.5
 
 
 class Record:
-    def __init__(self, past: history.History) -> None:
+    def __init__(self, past: history.History, since: float) -> None:
         self._history = past
         every = list(past.stories())
         names = history.unique_names(story.job for story in every)
@@ -35,7 +35,7 @@ class Record:
             raise UserError(f"{past.path} has no job with GPUs to replay; observe for longer")
         # Of the time before observing began it has only the jobs that were left, so that time is the last resort.
         self.start = past.start if max(arrivals) >= past.start else min(arrivals)
-        self.end = past.end
+        self.start, self.end = max(self.start, since), past.end
 
     def trace(self, speeds: Mapping[str, float], by_queue: bool) -> traces.Trace:
         """Durations are those at a speed of 1. With `by_queue`, a job's team is the address of its LocalQueue."""
@@ -58,7 +58,7 @@ class Record:
             "jobs that have not ended, and count for as long as they have run": sum(
                 self._stories[job.name].job.ended is None for job in jobs
             ),
-            "jobs left out, since they never ran or ended before observing began": len(self._stories)
+            "jobs left out, since they never ran or ended before the time in question": len(self._stories)
             - len(jobs)
             - len(waiting),
         }
@@ -102,13 +102,13 @@ class Record:
             for wait in story.waits:
                 reasons[wait.reason] += story.job.gpus * max(0.0, wait.end - max(wait.start, self.start)) / HOUR
         shares = {name: _busy_share(story, busy) for name, story in self._stories.items()} if busy else {}
-        unseen = self._history.start - self.start + sum(end - start for start, end in self._history.gaps())
+        gaps = [(self.start, max(self.start, self._history.start)), *self._history.gaps(self.start)]
         return Past(
             observed=True,
             services=frozenset(name for name, story in self._stories.items() if story.job.service),
             outside={node: round(gpus) for node, gpus in outside.items() if round(gpus)},
             busy={name: share for name, share in shares.items() if share is not None},
-            unseen=min(1.0, unseen / span),
+            unseen=min(1.0, sum(end - start for start, end in gaps) / span),
             reasons={reason: hours for reason, hours in reasons.items() if hours},
         )
 

@@ -81,7 +81,9 @@ def _assumptions(case: Case, more_percent: float) -> list[str]:
         f"{GRACE // 60} minutes.": past.busy,
         "Busy time is unknown, so some of the shortage may be idle allocations. "
         "--history with --prometheus tells them apart.": not past.busy,
-        "A trace does not say which jobs serve, so all of them count as batch jobs.": not past.observed,
+        "A trace does not say which jobs serve, so all of them count as batch jobs.": not (
+            past.observed or past.services
+        ),
         "Services run as they were recorded, and pods outside the queues hold their average GPUs.": case.serving_gpus,
         "The wait for a job's own earliest start is not counted, though vez simulate counts it.": any(
             job.not_before for job in case.batch

@@ -62,7 +62,9 @@ def objections(case: Case, fates: Sequence[Fate]) -> list[str]:
             f"A verdict needs a week and {LEAST_JOBS} jobs."
         )
     if case.past.unseen > MOST_UNSEEN:
-        found.append(f"Nothing was observed for {case.past.unseen:.0%} of the time. Observe for longer.")
+        found.append(
+            f"Nothing was observed for {case.past.unseen:.0%} of the time. Observe for longer, or use --since."
+        )
     if all(goal.measure(fates) is None for goal in case.goals):
         found.append("No job falls under any target. Check what the targets match.")
     return found + _mismatches(case, fates)

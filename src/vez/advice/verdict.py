@@ -81,9 +81,9 @@ def _short(study: Study, option: Option, setting: Setting) -> Verdict:
     if any(study.trials[each].met for each in (ladder["fragmentation"], ladder["idle"], study.reshaped)):
         return Verdict(
             action="reshape",
-            headline="Do not buy yet: the fleet has enough GPUs, but the jobs' pods fit its nodes badly.",
+            headline="Do not buy yet: the fleet has enough GPUs, but they come free in pieces too small for the pods.",
             reasons=[
-                "With the same jobs in pods of one GPU, there is a policy under which today's fleet meets your targets.",
+                "If every job could run in pods of one GPU, today's fleet could meet your targets.",
                 f"If the pods cannot change, it takes {order}.",
             ],
             otherwise=purchase,

@@ -1,5 +1,6 @@
 """From the flags of `vez advise` to a case: the jobs, today's queues, the targets and the prices."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,10 +16,12 @@ from vez.advice.recorded import Record
 from vez.api.policy import Policy
 from vez.api.verdict import alternatives, show
 from vez.cli import options, output, replaying, serving_options
+from vez.cost.windows import Windows
 from vez.errors import UserError
 from vez.objectives import Objectives, Subject
 from vez.simulator import manifests
 from vez.simulator.cluster import Cluster
+from vez.simulator.presets import SHARED
 from vez.simulator.replay import Conditions
 from vez.telemetry import ANY_FLAVOR, Prices, Source, Sources, Window
 from vez.traces import Job, Trace
@@ -54,6 +57,7 @@ class Targets:
 @dataclass(frozen=True)
 class Today:
     history: Path | None
+    since: str | None
     policy: str | None
     preempt: bool
     strict_fifo: bool
@@ -86,6 +90,7 @@ today = options.group(
     "today",
     Today,
     click.option("--history", type=options.FILE, help="A file of vez observe, in place of a trace and a fleet."),
+    click.option("--since", metavar="TIME", help="With --history: a date, or a duration back from its end, like 30d."),
     click.option(
         "--policy",
         type=click.Choice(["kueue", "vez"]),
@@ -108,13 +113,13 @@ def gather(
     past, window, asked, nodes = Past(), None, list[Source | None](), dict[str, set[str]]()
     if now.history:
         with history.read(now.history) as file:
-            record = Record(file)
+            record = Record(file, Windows(now.since).within((-math.inf, file.end))[0][0])
             trace, layout = _recorded(inputs, now, record)
             window, subjects, nodes = (record.start, record.end), record.subjects(), record.nodes_by_flavor()
             busy = sources.busy(window)
             past, asked = record.past(busy), [busy.source if busy else None]
-    elif sources.prometheus or sources.opencost:
-        raise UserError("a trace names no pods to look up; use --prometheus and --opencost with --history")
+    elif sources.prometheus or sources.opencost or now.since:
+        raise UserError("--prometheus, --opencost and --since are for --history; leave them out with a trace")
     else:
         trace, layout = _described(replace(inputs, waits=True), now)
         subjects = {job.name: _subject(job, layout) for job in trace.jobs}
@@ -158,6 +163,8 @@ def _described(inputs: replaying.Inputs, now: Today) -> tuple[Trace, layouts.Lay
     trace, fleet, owned = inputs.on_equal_nodes()
     if owned and sum(owned.values()) != fleet.nodes:
         raise UserError(f"{inputs.team_nodes}: adds up to {sum(owned.values()):,} nodes; leave out --nodes")
+    if owned and SHARED in now.speeds:
+        raise UserError("--speed: the teams' own nodes run as fast as the trace says; name only flavors on offer")
     config = inputs.configuration() if inputs.config else None
     reservations, warnings = manifests.load_reservations(inputs.reservations)
     output.warn(warnings)
