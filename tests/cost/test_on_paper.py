@@ -78,7 +78,9 @@ def test_an_empty_window_says_so(flags):
 
 def test_units_are_never_added(tmp_path):
     results = "job,results,verified,unit\ntrain,100,50,images\ntrain,2,2,models\neval,10,10,images\n"
-    total = report(*files(tmp_path, runs=RUNS, results=results), "--gpu-price=3")["total"]
+    found = report(*files(tmp_path, runs=RUNS, results=results), "--gpu-price=3")
+    total = found["total"]
+    assert '"images", "models", which are not added' in found["warnings"][0]
     assert pick(total, "verified_results", "cost_per_verified_result", "useful_gpu_hours") == (None, None, 8)
     assert [pick(each, "unit", "verified_results", "cost_per_verified_result") for each in total["units"]] == [
         ("images", 60, 0.8),

@@ -64,7 +64,7 @@ class Ledger:
             for at, row in enumerate(np.transpose([summed(each) for each in self._yields(unit)]).tolist()):
                 if (sums := Yield(*row)).runs:
                     yields[at][unit] = sums
-        billed = self._prices.bill is not None
+        billed = self._prices.billed
         return [
             figures.of(name, {fate: Sums(*rows[at]) for fate, rows in parts.items()}, yields[at], billed)
             for at, name in enumerate(names)

@@ -19,6 +19,7 @@ _NAMES = {
     "unit": ["unit", "units"],
 }
 _EXAMPLE = '{"job": "train-1", "results": 100, "verified": 90}'
+_NOT_DATA = ("#", "//", "```")
 
 _Row = tuple[int, str, Results]
 
@@ -33,7 +34,7 @@ class _Line(msgspec.Struct):
 def add(path: Path, hints: Hints, books: Books) -> None:
     """Gives the jobs their results. An impossible figure refuses the file, and an unknown job draws a warning."""
     lines, faults = text.read_lines(path), Faults(path)
-    first = next((line.strip() for line in lines if line.strip() and not line.startswith(("#", "//"))), "")
+    first = next((line.strip() for line in lines if line.strip() and not line.startswith(_NOT_DATA)), "")
     rows = _json(lines, faults) if first.startswith(("{", "[")) else _csv(path, lines, hints, faults)
     names, units, strangers, conflicts = _Names(books.jobs), set(), Faults(path), Faults(path)
     for line, name, results in rows:
@@ -57,6 +58,9 @@ def add(path: Path, hints: Hints, books: Books) -> None:
             job.results = (*others, results)
     faults.refuse()
     books.warnings += strangers.lines() + conflicts.lines()
+    if len(units) > 1:
+        listed = ", ".join(map(show, sorted(units)))
+        books.warnings.append(f"{path}: has the units {listed}, which are not added; spell alike those that are one")
 
 
 def _csv(path: Path, lines: list[str], hints: Hints, faults: Faults) -> Iterator[_Row]:
@@ -76,7 +80,7 @@ def _csv(path: Path, lines: list[str], hints: Hints, faults: Faults) -> Iterator
 def _json(lines: list[str], faults: Faults) -> Iterator[_Row]:
     decode = msgspec.json.Decoder(_Line, strict=False).decode
     for line, source in enumerate(lines, 1):
-        if not (source := source.strip()) or source.startswith(("#", "//")):
+        if not (source := source.strip()) or source.startswith(_NOT_DATA):
             continue
         try:
             row = decode(source.removesuffix(","))

@@ -79,7 +79,9 @@ def stages(total: Figures) -> dict[str, tuple[float | None, float | None]]:
 def quantity(value: float | None) -> str:
     if value is None:
         return UNKNOWN
-    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.1f}" if value >= 1 else figure(value)
+    if 0 < value < 1:
+        return f"{value:.2f}" if value >= 0.005 else "<0.01"
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.1f}"
 
 
 def money(value: float | None) -> str:
@@ -149,7 +151,7 @@ def _units(total: Figures) -> Table:
             money(priced.cost),
             _per_result(priced),
             quantity(unit.on_time_results),
-            "none on time" if unit.on_time_results == 0 else figure(priced.cost_per_on_time_result),
+            _per_on_time(priced),
         ][: 7 if timed else 5]
         for unit in total.units
         for priced in [unit if total.units[1:] else total]
@@ -173,12 +175,12 @@ def _groups(report: Report) -> Table:
         "Verified": [_verified(each) for each in groups],
         "Per verified": [_per_result(each) for each in groups],
         "Earlier": [_per_result(each) for each in earlier],
-        "Per on time": [figure(each.cost_per_on_time_result) for each in groups],
+        "Per on time": [_per_on_time(each) for each in groups],
     }
     shown = {title: cells for title, cells in columns.items() if any(cell != UNKNOWN for cell in cells)}
     rows = [list(row) for row in zip([each.name for each in groups], *shown.values(), strict=True)]
     partly = any(cell.endswith("*") for title in ("Busy", "Useful", "GPU cost") for cell in columns[title])
-    note = "* Known for only a part of the group's hours." if partly else ""
+    note = "* Known for less than 99% of the group's hours." if partly else ""
     return Table(f"By {report.by}, in GPU-hours", [report.by.partition(":")[0].title(), *shown], rows, note)
 
 
@@ -236,8 +238,12 @@ def _per_result(sums: Figures | Unit) -> str:
     return figure(sums.cost_per_verified_result) + " (estimate)" * (sums.estimate and isinstance(sums, Figures))
 
 
+def _per_on_time(sums: Figures | Unit) -> str:
+    return "none on time" if sums.on_time_results == 0 else figure(sums.cost_per_on_time_result)
+
+
 def _partly(coverage: float | None) -> str:
-    return "*" if coverage and coverage < 1 else ""
+    return "*" if coverage and coverage < 0.99 else ""
 
 
 def _of(part: float | None, whole: float) -> str:

@@ -1,5 +1,6 @@
 """Reading and checking an objectives file."""
 
+import unicodedata
 from pathlib import Path
 
 import msgspec
@@ -52,7 +53,7 @@ def _check(found: Objectives, verdict: Verdict) -> None:
             if section == "services" and entry.name in classes:
                 verdict.refuse(f"{where}.name", f"{show(entry.name)} is also a class of job; rename one")
             for field, text in (("name", entry.name), ("owner", entry.owner)):
-                if not text.isprintable():
+                if any(unicodedata.category(each) == "Cc" for each in text):
                     verdict.refuse(f"{where}.{field}", "has a line break or a control character; remove it")
             for target in ("latency", "wait"):
                 if (getattr(entry.targets, target) or 0) < 0:
