@@ -115,7 +115,7 @@ class Play:
         async def enough():
             await asyncio.sleep(0.3)
             scrapes = await asyncio.to_thread(self.scraped, pods) / GPUS
-            return scrapes >= max(SCRAPES, 0.7 * (time.time() - self.runs[job][-1].began[0]))
+            return scrapes >= max(SCRAPES, 0.75 * (time.time() - self.runs[job][-1].began[0]))
 
         await eventually(enough)
 
@@ -174,8 +174,8 @@ def test_a_job_was_allocated_and_busy_as_played(play, jobs, job):
     assert found["cost"] == pytest.approx(found["allocated_gpu_hours"] * PRICES[TEAMS[job]])
     measured = found["busy_gpu_hours"] + found["idle_gpu_hours"]
     assert found["busy_gpu_hours"] / measured == pytest.approx(SHARES[job])
-    # The second in which a run begins or ends may lie outside it.
-    assert 0 <= play.scraped(f"{job}-.*") - round(measured * 3600) <= 2 * len(runs) * GPUS
+    # A run's last second may lie outside it, and a late scrape may share its second with the next. One pod gives half.
+    assert 0.55 < round(measured * 3600) / play.scraped(f"{job}-.*") <= 1
 
 
 def test_each_hour_met_its_fate(play, jobs):
@@ -201,7 +201,8 @@ def test_the_whole_adds_up(cost, jobs):
     assert total["owned_gpu_hours"] == pytest.approx(48 * (cost["end"] - cost["start"]) / 3600)
     assert total["never_allocated_gpu_hours"] == pytest.approx(total["owned_gpu_hours"] - total["allocated_gpu_hours"])
     assert cost["busy_metrics"] == [ENGINE_ACTIVE.name]
-    assert cost["idlers"][0]["job"].endswith("idle")
+    idlers = {each["job"]: each["idle_share"] for each in cost["idlers"]}
+    assert idlers == pytest.approx({f"{TEAMS[job]}/{job}": 1 - share for job, share in SHARES.items()})
 
 
 def test_the_advice_blames_the_quota_and_gives_no_verdict_on_a_minute(play):
@@ -213,7 +214,9 @@ def test_the_advice_blames_the_quota_and_gives_no_verdict_on_a_minute(play):
     assert advice["match"]["jobs"] == 5
     # The longest wait for a first start is that of `queued`, in the record and in the replay.
     assert within(GPUS * advice["match"]["recorded"]["p95_h"], play.wait)
-    assert within(GPUS * advice["match"]["replayed"]["p95_h"], play.wait)
+    before, after = play.runs["busy"][0].began  # A replay starts `busy` at once, and so ends it that much sooner.
+    least, most = play.wait.seconds
+    assert least - (after - before + 1) <= advice["match"]["replayed"]["p95_h"] * 3600 <= most
     flavors = {flavor["name"]: (flavor["nodes"], flavor["gpu_price"]) for flavor in advice["flavors"]}
     assert flavors == {name: (3, price) for name, price in PRICES.items()}
     assert any("Busy time is known for 5 jobs. The 1 that" in line for line in advice["assumptions"])

@@ -50,9 +50,10 @@ def test_opencost_gives_the_price_and_the_queue_the_hours(mock, allocations):
     prices = Sources(opencost=allocations).prices(TWO_DAYS)
     assert prices.of(run("train", hours=(22, 25), gpus=8)) == (56, 72, 24)
     assert prices.of(run("blink", hours=(0, 0.01))) == pytest.approx((0.04, 0.05, 0.01))
+    assert prices.source.warnings() == []
     assert prices.of(run("backwards", "nan", "mig", "absent", "__unmounted__")) == (0, 0, 0)
     assert (prices.gpu_hour("h100", ["n2"]), prices.gpu_hour("h100", ["n3"])) == (4, None)
-    assert prices.source.warnings() == []
+    assert prices.source.notes == ["it does not price some pods; their cost is unknown"]
     assert [(path, asked["window"]) for path, asked, _ in mock.requests] == [
         ("/model/allocation/compute", f"{BEGIN + day * 86400},{BEGIN + (day + 1) * 86400}") for day in (0, 1)
     ]
@@ -60,7 +61,9 @@ def test_opencost_gives_the_price_and_the_queue_the_hours(mock, allocations):
 
 def test_a_flavor_prices_what_opencost_does_not(allocations):
     prices = Sources(opencost=allocations, gpu_prices={"h100": 10}).prices(TWO_DAYS)
-    assert prices.of(run("blink", hours=(23, 25))) == (14, 15, 2)
+    assert (prices.of(run("absent")), prices.billed) == ((10, 10, 1), False)
+    assert (prices.of(run("blink", hours=(23, 25))), prices.billed) == ((14, 15, 2), True)
+    assert "--gpu-price stands in" in prices.source.notes[0]
     assert prices.gpu_hour("h100", ["n3"]) == 10
 
 

@@ -8,6 +8,8 @@ from vez.telemetry.terms import ALWAYS, HOUR, Holding, Source, Window
 
 ANY_FLAVOR = ""
 
+_NEARLY_ALL = 0.999
+
 
 class Charge(NamedTuple):
     """Money in the source's own currency. Allocated hours beyond `priced_gpu_hours` have an unknown cost."""
@@ -35,12 +37,18 @@ class Prices:
     source: Source | None = None
     """OpenCost, if it was asked."""
     bill: Bill | None = None
+    billed: bool = field(default=False, init=False)
+    """Whether OpenCost knew any of the holdings asked about. Until then, a total is the GPU's cost alone."""
 
     def of(self, holding: Holding, window: Window = ALWAYS) -> Charge:
         """The charges of adjoining windows add up."""
         hours = holding.gpus * holding.seconds_in(window) / HOUR
         billed = self.bill.of(holding, window) if self.bill and hours else Charge()
+        self.billed |= billed.priced_gpu_hours > 0
         price = self._listed(holding.flavor)
+        if self.source and self.bill and billed.priced_gpu_hours < hours * _NEARLY_ALL:
+            instead = "their cost is unknown" if price is None else "--gpu-price stands in, for their GPUs alone"
+            self.source.note(f"it does not price some pods; {instead}")
         if price is None:
             return billed
         rest = price * max(0.0, hours - billed.priced_gpu_hours)
