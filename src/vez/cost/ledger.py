@@ -56,7 +56,7 @@ class Ledger:
             "evicted": np.transpose([summed(each) for each in self._lost]).tolist(),
             **{
                 fate: np.transpose([summed(each * share) for each in self._kept]).tolist()
-                for fate, share in self._fates.items()
+                for fate, share in self._fates().items()
             },
         }
         yields: list[dict[str, Yield]] = [{} for _ in names]
@@ -89,7 +89,6 @@ class Ledger:
         money = (rate * busy, rate * (measured - busy)) if self._busy else (busy, busy)
         return [hours, busy, measured, cost, total, priced, *money]
 
-    @cached_property
     def _fates(self) -> dict[Fate, Column]:
         """The share of each run's kept stretch. With several units, a job's verified share is the mean of theirs."""
         runs = self.runs

@@ -1,5 +1,6 @@
 """A table read one row at a time, since a million rows held as text would not fit into memory."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -97,7 +98,9 @@ def cell_reader(field: str, read: Callable[[str], float], wanted: str, plain: bo
 
 
 def number_reader(field: str, decimal: str) -> Callable[[str], float]:
-    return cell_reader(field, lambda text: numbers.number(text, decimal), "a number", plain=decimal == ".")
+    """For counts, which repeat. The rows that have the same one share its memory."""
+    read = cell_reader(field, lambda text: numbers.number(text, decimal), "a number", plain=decimal == ".")
+    return functools.lru_cache(maxsize=2**14)(read)
 
 
 def is_total(cells: Sequence[str]) -> bool:
