@@ -61,7 +61,7 @@ def declared(objectives: Objectives, subjects: Mapping[str, Subject]) -> list[Go
     goals = []
     for entry in objectives.jobs:
         targets, jobs = entry.targets, frozenset(members[entry.name])
-        most = f"of {targets.attainment * 100:g}%"
+        most = f"of {targets.attainment * 100:g}% of jobs"
         limits: list[tuple[str, Figure, float | None]] = [
             (f"wait {most}", "first_wait", targets.wait),
             (f"latency {most}", "latency", targets.latency),

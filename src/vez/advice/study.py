@@ -67,10 +67,10 @@ class Study:
         if choice := self.choice():
             yield choice[1]._replace(more=True)
         yield from self._steps(options)
-        if choice and (stressed := self.with_more_demand()) and stressed[1].next is not None:
-            yield self.sized(choice[1]._replace(more=True), stressed[0], stressed[1].next)
         for option in options if self.case.weeks > 1 else ():
             yield from self._steps([option._replace(week=week) for week in range(self.case.weeks)])
+        if choice and (stressed := self.with_more_demand()) and stressed[1].next is not None:
+            yield self.sized(choice[1]._replace(more=True), stressed[0], stressed[1].next)
 
     def _steps(self, settings: list[Setting]) -> Iterator[Setting]:
         for each in settings:

@@ -6,6 +6,7 @@ from vez.advice.serving import Serving
 from vez.advice.study import Cause, Option
 from vez.reports.tables import UNKNOWN, Table, amount, figure, hours, percent
 
+_GOALS_NAMED = 4
 CAUSES: dict[Cause, tuple[str, str]] = {
     "quota": ("Quota", "GPUs were free, but in another team's quota or in none."),
     "fragmentation": ("Fragmentation", "GPUs were free, but in pieces too small for the pods that waited."),
@@ -28,6 +29,17 @@ def causes(waiting: Waiting) -> Table:
     note = "Causes are taken away in this order, and each gets the waiting that goes with it."
     unknown = " A dash is unknown, and counts as shortage." * any(each.gpu_hours is None for each in waiting.causes)
     return Table("Why the queue grew", ["Cause", "Waiting GPU-hours", "Share"], rows, note + unknown)
+
+
+def summary(report: Report) -> list[str]:
+    """What stands below the headline."""
+    said = [*report.verdict.reasons]
+    if report.waiting and (main := report.waiting.main_cause):
+        share = next(each.percent for each in report.waiting.causes if each.cause == main)
+        said.append(f"The largest cause of today's waiting is {CAUSES[main][0].lower()}, with {percent(share)}.")
+    goals = "; ".join(f"{each.name}, {_value(each, each.goal)}" for each in report.options[0].targets[:_GOALS_NAMED])
+    more = ", and others" * (len(report.options[0].targets) > _GOALS_NAMED)
+    return [*said, *map(serving_advice, report.serving), trust(report), f"The targets: {goals}{more}."]
 
 
 def reasons(report: Report) -> Table:
@@ -101,7 +113,8 @@ def match(report: Report) -> Table | None:
 
 def trust(report: Report) -> str:
     if not (found := report.match):
-        return "The replay was not checked against real waits: the input has no start times, or time ran out."
+        why = "time ran out" if report.options[0].met is None else "the input does not say when jobs started"
+        return f"The replay was not checked against real waits, since {why}."
     how = "is close to" if found.close else "is far from"
     return (
         f"The replay of today's policy {how} the record: a mean wait of {hours(found.replayed.mean_h)} "

@@ -50,6 +50,8 @@ def decide(study: Study) -> Verdict:
         return _none("No fleet that was replayed meets the targets, up to ten times today's. Loosen the targets.")
     verdict = _short(study, *choice) if choice[1].added else _enough(study, choice[0])
     verdict.option = choice[0]
+    if choice[1].added and study.fewest(study.options[choice[0]], choice[1].flavor).next is not None:
+        verdict.reasons.append(f"Fewer may do: the search was not finished. {_MORE_TIME}")
     if stressed := study.trials.get(choice[1]._replace(more=True)):
         verdict.stands_with_more_demand = stressed.met
     subject = "that purchase" if choice[1].added and not verdict.buy else "the verdict"
@@ -103,8 +105,6 @@ def _short(study: Study, option: Option, setting: Setting) -> Verdict:
     verdict.reasons.append("On today's fleet every option misses your targets, so the fleet is too small.")
     if not study.case.past.busy:
         verdict.reasons.append("This takes allocated GPUs to be in use, since their busy time is unknown.")
-    if study.fewest(study.options[option], setting.flavor).next is not None:
-        verdict.reasons.append(f"Fewer may do: the search was not finished. {_MORE_TIME}")
     if option != "today":
         verdict.otherwise, said = _unchanged(study)
         verdict.reasons.append(said)

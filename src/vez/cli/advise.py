@@ -170,11 +170,7 @@ def _print(report: reports.Report, about: list[str]) -> None:
     sections = {
         "Assumptions": report.assumptions,
         "To check the counts": tables.commands(report),
-        report.verdict.headline: [
-            *report.verdict.reasons,
-            *map(tables.serving_advice, report.serving),
-            tables.trust(report),
-        ],
+        report.verdict.headline: tables.summary(report),
     }
     for title, lines in sections.items():
         if lines:
