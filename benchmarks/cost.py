@@ -1,6 +1,6 @@
 """Time `vez cost` on made-up runs of two sizes, and print its CPU time and peak memory as a Markdown table.
 
-    python benchmarks/cost.py [--runs 1000000] [--history]
+    python -m benchmarks cost [--runs 1000000] [--history]
 
 It exits with 1 if ten times the rows cost more than fifteen times as much, or the larger needs more than 1 GB.
 """

@@ -1,11 +1,11 @@
 """Where requests go, and with which key."""
 
-import os
 import re
 from dataclasses import dataclass, field
 
 from yarl import URL
 
+from vez import addresses
 from vez.errors import UserError
 
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -37,18 +37,8 @@ class Endpoint:
 
 def at(url: str, key_variable: str | None = None) -> Endpoint:
     """No message repeats the URL or the variable's name, in case a secret was put there."""
-    try:
-        parsed = URL(url.strip())
-        usable = parsed.scheme in ("http", "https") and parsed.host and parsed.port
-    except ValueError:
-        usable = False
-    if not usable:
-        raise UserError(f"the URL is not an http or https address; write it like {_EXAMPLE}")
-    if parsed.user or parsed.password or parsed.query_string or parsed.fragment:
-        raise UserError(f"the URL has a user, a query or a fragment; leave those out, and put a key in {KEY_VARIABLE}")
-    key = os.environ.get(key_variable or KEY_VARIABLE, "").strip()
+    parsed = addresses.parse_url(url, "the URL", _EXAMPLE, KEY_VARIABLE)
+    key = addresses.read_secret(key_variable or KEY_VARIABLE, "the API key")
     if key_variable and not key:
         raise UserError("--api-key-env names no variable that is set; export the key, and give the variable's name")
-    if not (key.isascii() and key.isprintable()):
-        raise UserError("the API key has a line break or a character outside ASCII; export it again")
     return Endpoint(str(parsed.origin()) + _PAST_THE_BASE.sub("", parsed.raw_path), key)

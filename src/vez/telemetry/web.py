@@ -10,7 +10,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from vez.errors import UserError
+from vez import addresses
 from vez.telemetry.terms import Failed
 
 MOST_BYTES = 128 * 2**20
@@ -35,21 +35,8 @@ class Server:
 
     @classmethod
     def at(cls, url: str, flag: str, token_variable: str, timeout: float = TIMEOUT) -> Self:
-        """No message repeats the URL, in case a secret was put there."""
-        try:
-            parsed = URL(url.strip())
-            usable = parsed.scheme in ("http", "https") and parsed.host and parsed.port
-        except ValueError:
-            usable = False
-        if not usable:
-            raise UserError(f"{flag} is not an http or https address; write it like http://localhost:9090")
-        if parsed.user or parsed.password or parsed.query_string or parsed.fragment:
-            raise UserError(
-                f"{flag} has a user, a query or a fragment; leave those out, and put a token in {token_variable}"
-            )
-        token = os.environ.get(token_variable, "").strip()
-        if not (token.isascii() and token.isprintable()):
-            raise UserError(f"{token_variable} has a line break or a character outside ASCII; export it again")
+        parsed = addresses.parse_url(url, flag, "http://localhost:9090", token_variable)
+        token = addresses.read_secret(token_variable, token_variable)
         return cls(str(parsed.origin()) + parsed.raw_path.rstrip("/"), token_variable, token, timeout)
 
     def get(self, path: str, parameters: Mapping[str, str], shape: type[T]) -> tuple[int, T]:
