@@ -98,7 +98,10 @@ def test_each_class_is_held_to_its_own_targets(tmp_path):
     targets = {"wait": "10m", "latency": "1h"}
     classes = [{"name": team, "owner": "ml", "match": {"team": team}, "targets": targets} for team in "abc"]
     objectives.write_text(json.dumps({"version": 1, "jobs": classes}))
-    found = advise(path, *FLEET, "--objectives", objectives)["options"][0]["targets"]
+    report = advise(path, *FLEET, "--objectives", objectives)
+    of_b = [each["status"] for each in report["objectives"] if each["name"] == "b"]
+    assert of_b == ["undeclared", "met", "missed", "undeclared", "undeclared"]
+    found = report["options"][0]["targets"]
     assert [(each["value"], each["status"]) for each in found] == [
         *((0, "met"), (3600, "met")),
         *((3000, "missed"), (3600, "met")),
@@ -115,7 +118,9 @@ def test_the_cheaper_model_must_still_meet_the_quality_target(day, tmp_path):
     service = {"name": "chat", "owner": "ml", "model": results["large"].result.model, "targets": {"quality": 0.9}}
     (tmp_path / "objectives.yaml").write_text(json.dumps({"version": 1, "services": [service]}))
     files = [word for path in save(tmp_path, **results) for word in ("--capacity", path)]
-    [chat] = advise(day, *FLEET, *files, "--peak", 50, "--objectives", tmp_path / "objectives.yaml")["serving"]
+    report = advise(day, *FLEET, *files, "--peak", 50, "--gpu-price", 9, "--objectives", tmp_path / "objectives.yaml")
+    [chat], quality = report["serving"], report["objectives"][0]
+    assert (quality["value"], quality["status"], quality["estimate"]) == (0.95, "met", True)
     assert [(way["replicas"], way["misses"]) for way in chat["ways"]] == [(6, None), (2, "quality"), (3, None)]
     assert (chat["cheapest"], chat["gpus_freed"]) == (chat["ways"][2]["name"], 21)
     assert chat["monthly_saving"] == pytest.approx(21 * 2 * 730)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from vez.advice import layouts
-from vez.advice.goals import Goal
+from vez.advice.goals import Goal, JobClass
 from vez.simulator.cluster import Cluster
 from vez.simulator.presets import Fleet
 from vez.simulator.replay import Conditions
@@ -41,6 +41,7 @@ class Case:
     trace: Trace
     layout: layouts.Layout
     goals: list[Goal]
+    classes: list[JobClass] = field(default_factory=list)
     conditions: Conditions = field(default_factory=Conditions)
     has_policy: bool = False
     past: Past = field(default_factory=Past)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from vez.objectives import Objectives, Subject
+from vez.objectives import Entry, Judgement, Objectives, Subject, Target, judge
 from vez.simulator.runs import Schedule
 from vez.traces import Job
 
@@ -52,27 +52,40 @@ class Goal(NamedTuple):
         return value > self.limit if self.figure == "deadlines_met" else value < self.limit
 
 
-def declared(objectives: Objectives, subjects: Mapping[str, Subject]) -> list[Goal]:
-    """The targets of the classes of job that a schedule has a bearing on."""
+class JobClass(NamedTuple):
+    """An entry of the objectives file, and the jobs that fall under it."""
+
+    entry: Entry
+    jobs: frozenset[str]
+
+    def goals(self) -> list[Goal]:
+        return [goal for target, goal in self._all().items() if getattr(self.entry.targets, target) is not None]
+
+    def judge(self, fates: Sequence[Fate]) -> list[Judgement]:
+        """All its targets, also those that are undeclared or that a schedule has no bearing on."""
+        figures = {target: goal.measure(fates) for target, goal in self._all().items()}
+        return judge(self.entry, figures, estimated=figures)
+
+    def _all(self) -> dict[Target, Goal]:
+        entry, targets = self.entry, self.entry.targets
+
+        def goal(title: str, figure: Figure, limit: float | None) -> Goal:
+            return Goal(f"{entry.name}: {title}", figure, float(limit or 0), targets.attainment, self.jobs, entry.owner)
+
+        most = f"of {targets.attainment * 100:g}% of jobs"
+        return {
+            "wait": goal(f"wait {most}", "first_wait", targets.wait),
+            "latency": goal(f"latency {most}", "latency", targets.latency),
+            "deadlines_met": goal("deadlines met", "deadlines_met", targets.deadlines_met),
+        }
+
+
+def classes(objectives: Objectives, subjects: Mapping[str, Subject]) -> list[JobClass]:
     members: defaultdict[str, set[str]] = defaultdict(set)
     for name, subject in subjects.items():
         if entry := objectives.entry_of(subject):
             members[entry.name].add(name)
-    goals = []
-    for entry in objectives.jobs:
-        targets, jobs = entry.targets, frozenset(members[entry.name])
-        most = f"of {targets.attainment * 100:g}% of jobs"
-        limits: list[tuple[str, Figure, float | None]] = [
-            (f"wait {most}", "first_wait", targets.wait),
-            (f"latency {most}", "latency", targets.latency),
-            ("deadlines met", "deadlines_met", targets.deadlines_met),
-        ]
-        goals += [
-            Goal(f"{entry.name}: {title}", figure, float(limit), targets.attainment, jobs, entry.owner)
-            for title, figure, limit in limits
-            if limit is not None
-        ]
-    return goals
+    return [JobClass(entry, frozenset(members[entry.name])) for entry in objectives.jobs]
 
 
 def ready(job: Job) -> float:

@@ -5,9 +5,10 @@ from msgspec import Struct
 from vez.advice import confirm, findings, trust, verdict
 from vez.advice.case import IDLE_BELOW, MONTH_H, Case
 from vez.advice.layouts import EqualNodes
-from vez.advice.serving import Serving
+from vez.advice.serving import Served, Serving
 from vez.advice.setting import GRACE
 from vez.advice.study import Study
+from vez.objectives import Judgement
 
 
 class Flavor(Struct):
@@ -23,6 +24,8 @@ class Report(Struct, kw_only=True):
     waiting: findings.Waiting | None
     recorded_reasons: dict[str, float]
     options: list[findings.Outcome]
+    objectives: list[Judgement]
+    """Each class of job under today's policy, and each measured service as it runs today."""
     serving: list[Serving]
     match: trust.Match | None
     """None if the input records no waits."""
@@ -35,7 +38,8 @@ class Report(Struct, kw_only=True):
     warnings: list[str]
 
 
-def build(study: Study, given: confirm.Given, serving: list[Serving], warnings: list[str]) -> Report:
+def build(study: Study, given: confirm.Given, served: Served, warnings: list[str]) -> Report:
+    serving, of_services = served
     case, options = study.case, findings.outcomes(study)
     for option in options:
         for need in option.fewest:
@@ -44,11 +48,13 @@ def build(study: Study, given: confirm.Given, serving: list[Serving], warnings: 
                 name = f"{option.same_as or option.name}-{need.flavor}-{nodes}"
                 need.confirm += filter(None, [confirm.command(case, given, setting, name)])
     today = study.trials.get(study.today)
+    of_jobs = [found for each in case.classes for found in each.judge(today.fates if today else [])]
     return Report(
         verdict=verdict.decide(study),
         waiting=findings.waiting(study),
         recorded_reasons=case.past.reasons,
         options=options,
+        objectives=[*of_jobs, *of_services],
         serving=serving,
         match=trust.match(case, today.fates) if today else None,
         flavors=[

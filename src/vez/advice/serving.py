@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from vez.advice.case import MONTH_H
-from vez.objectives import Objectives, Service
+from vez.objectives import Judgement, Objectives, Service, Target, judge
 from vez.serving import comparison, economics
 from vez.serving.saved import Saved
+from vez.telemetry import ANY_FLAVOR
 
 
 class Way(Struct, kw_only=True):
@@ -41,27 +43,50 @@ class Serving(Struct, kw_only=True):
     doubts: list[str]
 
 
+class Served(NamedTuple):
+    serving: list[Serving]
+    judgements: list[Judgement]
+
+
 def appraise(
     results: Mapping[str, Saved],
     objectives: Objectives | None,
-    prices: Callable[[str], float | None],
+    prices: Mapping[str, float],
     demand: Callable[[Service | None], economics.Demand | None],
-) -> list[Serving]:
+) -> Served:
     by_tasks: defaultdict[str, dict[str, Saved]] = defaultdict(dict)
     for name, saved in results.items():
         by_tasks[saved.result.tasks.sha256][name] = _priced(saved, prices)
-    found = []
+    found = Served([], [])
     for group in by_tasks.values():
         services = (objectives.service_of(each.result.model) for each in group.values()) if objectives else iter(())
         service = next(filter(None, services), None)
-        found.append(_compare(group, service, demand(service)))
+        found.serving.append(compared := _compare(group, service, demand(service)))
+        if service:
+            found.judgements.extend(_judge(service, next(iter(group.values())), compared.ways[0]))
     return found
 
 
-def _priced(saved: Saved, prices: Callable[[str], float | None]) -> Saved:
-    """Today's price of the flavor comes before the one that was saved."""
-    price = prices(saved.deployment.gpu_type or "")
-    return saved if price is None else replace(saved, deployment=replace(saved.deployment, gpu_price=price))
+def _priced(saved: Saved, prices: Mapping[str, float]) -> Saved:
+    """Today's price of its own flavor comes before the one that was saved, and that before the price of any flavor."""
+    deployment = saved.deployment
+    own = prices.get(deployment.gpu_type) if deployment.gpu_type else None
+    known = (each for each in (own, deployment.gpu_price, prices.get(ANY_FLAVOR)) if each is not None)
+    return replace(saved, deployment=replace(deployment, gpu_price=next(known, None)))
+
+
+def _judge(service: Service, saved: Saved, way: Way) -> list[Judgement]:
+    cost = way.cost_per_1000_verified
+    figures: dict[Target, float | None] = {"quality": way.quality, "cost_per_result": cost and cost / 1000}
+    kept: dict[Target, bool] = {}
+    if (latency := service.targets.latency) is not None and _shows(saved, latency, service.targets.attainment):
+        kept["latency"] = saved.result.sustainable_rate > 0
+    return judge(service, figures, estimated=[*figures, *kept], kept=kept)
+
+
+def _shows(saved: Saved, latency: float, attainment: float) -> bool:
+    """A rate that was found for a looser target says nothing of a stricter one."""
+    return saved.result.targets.latency <= latency and saved.result.targets.attainment >= attainment
 
 
 def _compare(group: Mapping[str, Saved], service: Service | None, demand: economics.Demand | None) -> Serving:
@@ -95,8 +120,7 @@ def _misses(option: comparison.Option, today: comparison.Option, service: Servic
         latency, attainment = service.targets.latency, service.targets.attainment
     if (result.quality or 0) < quality:
         return "quality"
-    # A rate that was found for a looser target says nothing of a stricter one.
-    if result.targets.latency > latency or result.targets.attainment < attainment:
+    if not _shows(option.saved, latency, attainment):
         return "latency (measured for a looser target)"
     most = service.targets.cost_per_result if service else None
     return "cost per result" if most is not None and (option.cost or 0) > 1000 * most else None

@@ -1,9 +1,12 @@
 """A report in words and tables, for the terminal and the page alike."""
 
+from dataclasses import replace
+
 from vez.advice.findings import Need, Outcome, Standing, Waiting
 from vez.advice.report import Report
 from vez.advice.serving import Serving
 from vez.advice.study import Cause, Option
+from vez.objectives import table as judgements
 from vez.reports.tables import UNKNOWN, Table, amount, figure, hours, percent
 
 _GOALS_NAMED = 4
@@ -69,6 +72,13 @@ def targets(report: Report) -> Table:
     ]
     header = ["Target", "Goal", *(OPTIONS[each.name][0] for each in options)]
     return Table("The targets on today's fleet", header, rows, " ".join(same))
+
+
+def objectives(report: Report) -> Table | None:
+    note = "Quality and cost per result of jobs are measured by vez cost."
+    return (
+        replace(judgements(report.objectives), title="The objectives today", note=note) if report.objectives else None
+    )
 
 
 def needs(report: Report) -> list[tuple[str, Need]]:

@@ -87,7 +87,7 @@ def advise(
     case, warnings = gathered.case, gathered.warnings
     warnings += advising.unused_prices(gathered, {each.deployment.gpu_type for each in results.values()})
     demand = partial(_demand, need, sources, gathered.window, warnings)
-    served = serving.appraise(results, declared, gathered.prices.gpu_hour, demand)
+    served = serving.appraise(results, declared, gathered.prices.per_flavor, demand)
     output.warn(warnings)
 
     study = Study(case)
@@ -157,6 +157,7 @@ def _print(report: reports.Report, about: list[str]) -> None:
     shown = [
         tables.causes(report.waiting) if report.waiting else None,
         tables.targets(report),
+        tables.objectives(report),
         tables.fewest(report) if tables.needs(report) else None,
         *map(tables.ways, report.serving),
         tables.match(report),

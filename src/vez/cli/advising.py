@@ -131,13 +131,15 @@ def gather(
     case = Case(trace=trace, layout=layout, goals=[], conditions=conditions, past=past, speeds=now.speeds)
     if not case.batch:
         raise UserError(f"{trace.name}: every job is a service or has a pod larger than any node; check the fleet")
-    held_to, notes = wanted.goals(case.batch) + (goals.declared(objectives, subjects) if objectives else []), []
+    classes = goals.classes(objectives, subjects) if objectives else []
+    held_to, notes = wanted.goals(case.batch) + [goal for each in classes for goal in each.goals()], []
     if not held_to:
         held_to = [Goal("Mean wait (assumed)", "wait", HOUR)]
         notes = ["No target for jobs was declared, so a mean wait of 1 hour is assumed. --mean-wait sets your own."]
     case = replace(
         case,
         goals=held_to,
+        classes=classes,
         has_policy=now.policy == "vez" if now.policy else bool(case.today.all(Policy)),
         prices=_prices(case, prices, nodes),
         notes=notes,
