@@ -5,7 +5,7 @@ from msgspec import Struct
 from vez.advice import confirm, findings, trust, verdict
 from vez.advice.case import IDLE_BELOW, MONTH_H, Case
 from vez.advice.layouts import EqualNodes
-from vez.advice.serving import Served, Serving
+from vez.advice.serving import Serving
 from vez.advice.setting import GRACE
 from vez.advice.study import Study
 from vez.objectives import Judgement
@@ -38,8 +38,9 @@ class Report(Struct, kw_only=True):
     warnings: list[str]
 
 
-def build(study: Study, given: confirm.Given, served: Served, warnings: list[str]) -> Report:
-    serving, of_services = served
+def build(
+    study: Study, given: confirm.Given, serving: list[Serving], of_services: list[Judgement], warnings: list[str]
+) -> Report:
     case, options = study.case, findings.outcomes(study)
     for option in options:
         for need in option.fewest:

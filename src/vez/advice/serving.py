@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from vez.advice.case import MONTH_H
-from vez.objectives import Judgement, Objectives, Service, Target, judge
+from vez.objectives import Objectives, Service
 from vez.serving import comparison, economics
 from vez.serving.saved import Saved
 from vez.telemetry import ANY_FLAVOR
@@ -45,7 +45,8 @@ class Serving(Struct, kw_only=True):
 
 class Served(NamedTuple):
     serving: list[Serving]
-    judgements: list[Judgement]
+    today: list[tuple[Service, Saved]]
+    """What runs now, for the services that have objectives."""
 
 
 def appraise(
@@ -61,9 +62,9 @@ def appraise(
     for group in by_tasks.values():
         services = (objectives.service_of(each.result.model) for each in group.values()) if objectives else iter(())
         service = next(filter(None, services), None)
-        found.serving.append(compared := _compare(group, service, demand(service)))
+        found.serving.append(_compare(group, service, demand(service)))
         if service:
-            found.judgements.extend(_judge(service, next(iter(group.values())), compared.ways[0]))
+            found.today.append((service, next(iter(group.values()))))
     return found
 
 
@@ -73,15 +74,6 @@ def _priced(saved: Saved, prices: Mapping[str, float]) -> Saved:
     own = prices.get(deployment.gpu_type) if deployment.gpu_type else None
     known = (each for each in (own, deployment.gpu_price, prices.get(ANY_FLAVOR)) if each is not None)
     return replace(saved, deployment=replace(deployment, gpu_price=next(known, None)))
-
-
-def _judge(service: Service, saved: Saved, way: Way) -> list[Judgement]:
-    cost = way.cost_per_1000_verified
-    figures: dict[Target, float | None] = {"quality": way.quality, "cost_per_result": cost and cost / 1000}
-    kept: dict[Target, bool] = {}
-    if (latency := service.targets.latency) is not None and _shows(saved, latency, service.targets.attainment):
-        kept["latency"] = saved.result.sustainable_rate > 0
-    return judge(service, figures, estimated=[*figures, *kept], kept=kept)
 
 
 def _shows(saved: Saved, latency: float, attainment: float) -> bool:

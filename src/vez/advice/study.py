@@ -85,19 +85,22 @@ class Study:
         """Of one flavor, with the others as they are today. It starts from the setting's own count."""
         owned, fleet = self.case.flavors[flavor].nodes, len(self.case.today.gpus)
         start = owned + setting.added * (setting.flavor == flavor)
+        step = max(1, min(fleet // 4, max(4, fleet // 15)))
         if setting.week is not None:
-            whole = self.fewest(setting._replace(week=None), flavor)
-            if whole.met is None or whole.next is not None:
+            # A week starts from the nearest answer: its own under the last option, or for that one the whole history's.
+            *_, last = self.options.values()
+            leads = setting._replace(week=None) == last
+            near = self.fewest(last if leads else last._replace(week=setting.week), flavor)
+            if near.met is None or near.next is not None:
                 return bracket.Bracket(None, None, None)
-            start = whole.met
+            start, step = near.met, step if leads else max(1, step // 8)
 
         def meets(nodes: int) -> bool | None:
             trial = self.trials.get(self.sized(setting, flavor, nodes))
             return trial.met if trial else None
 
-        step = 4 if fleet < 32 else 2 ** (fleet // 8).bit_length() // 2
         most = owned + max(0, min((MOST_GROWTH - 1) * fleet, MAX_NODES - fleet))
-        return bracket.narrow(meets, start, min(step, max(1, fleet // 4)), min(owned, 1), most)
+        return bracket.narrow(meets, start, step, min(owned, 1), most)
 
     def choice(self) -> tuple[Option, Setting] | None:
         """The first option that meets the targets on today's fleet, or else the cheapest purchase that was found."""

@@ -13,10 +13,10 @@ from vez import objectives as objectives_file
 from vez.advice import confirm, runner, serving, tables
 from vez.advice import report as reports
 from vez.advice.study import Study
-from vez.cli import advising, options, output, replaying, serving_options, source_options
+from vez.cli import advising, options, output, replaying, serving_objectives, serving_options, source_options
 from vez.cli.text import plain
 from vez.errors import UserError
-from vez.objectives import Service
+from vez.objectives import Judgement, Service
 from vez.serving import economics, saved
 from vez.simulator.replay import Conditions
 from vez.simulator.tables import describe_fleet, describe_trace
@@ -88,12 +88,13 @@ def advise(
     warnings += advising.unused_prices(gathered, {each.deployment.gpu_type for each in results.values()})
     demand = partial(_demand, need, sources, gathered.window, warnings)
     served = serving.appraise(results, declared, gathered.prices.per_flavor, demand)
+    judged = [each for pair in served.today for each in _estimated(*pair)]
     output.warn(warnings)
 
     study = Study(case)
     with output.spinner("Replaying") as say:
         runner.run(study, max_time, lambda: say(f"{len(study.trials)} replays done"))
-    report = reports.build(study, _given(inputs, save_replays), served, warnings)
+    report = reports.build(study, _given(inputs, save_replays), served.serving, judged, warnings)
     about = [describe_trace(case.trace), describe_fleet(case.today.gpus, conditions)]
     if html:
         from vez.advice import page
@@ -130,6 +131,12 @@ def _demand(
     hours = range(int(window[0]), int(window[1]), 3600)
     peak = max((counter.within((start, start + 3600)) or 0 for start in hours), default=0) / 3600
     return replace(need, peak=peak).demand() if peak else None
+
+
+def _estimated(service: Service, result: saved.Saved) -> list[Judgement]:
+    """What a measurement says of real traffic is an estimate."""
+    judged = serving_objectives.judge(service, result)
+    return [msgspec.structs.replace(each, estimate=each.status in ("met", "missed")) for each in judged]
 
 
 def _given(inputs: replaying.Inputs, folder: Path | None) -> confirm.Given:
