@@ -17,7 +17,7 @@ def parse_url(text: str, called: str, example: str, secret_variable: str) -> URL
         raise UserError(f"{called} is not an http or https address; write it like {example}")
     if url.user or url.password or url.query_string or url.fragment:
         raise UserError(
-            f"{called} has a user, a query or a fragment; leave those out, and put a secret in {secret_variable}"
+            f"{called} has a user, a query or a fragment; leave those out, and put a key in {secret_variable}"
         )
     return url
 
