@@ -57,8 +57,9 @@ def paired(case: Case, fates: Sequence[Fate]) -> tuple[list[Fate], list[Fate]]:
 def objections(case: Case, fates: Sequence[Fate]) -> list[str]:
     found = []
     if round(case.days) < LEAST_DAYS or len(case.batch) < LEAST_JOBS:
+        jobs = f"{len(case.batch):,} job{'s' * (len(case.batch) != 1)}"
         found.append(
-            f"The history is too short: it has {len(case.batch):,} jobs in {case.days:.1f} days. "
+            f"The history is too short: it has {jobs} in {case.days:.1f} days. "
             f"A verdict needs a week and {LEAST_JOBS} jobs."
         )
     if case.past.unseen > MOST_UNSEEN:
