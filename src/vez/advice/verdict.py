@@ -74,8 +74,9 @@ def _enough(study: Study, option: Option) -> Verdict:
 def _short(study: Study, option: Option, setting: Setting) -> Verdict:
     """No option meets the targets on today's fleet."""
     purchase, ladder = _purchase(study, option, setting), study.ladder
-    changes = "" if option == "today" else f", and {_changes(study, option)}"
-    order = f"{_nodes(study, setting)}{_price(purchase)}{changes}"
+    changes = "" if option == "today" else _changes(study, option)
+    nodes = f"{_nodes(study, setting)}{_price(purchase)}"
+    order = nodes + (changes and f", provided that you {changes}")
     if study.trials[ladder["quota"]].met:
         headline = "Buy nothing: today's fleet meets your targets if you pool the quotas and change nothing else."
         reasons = [f"The margin is thin: with fair sharing and topology as well, it takes {order}."]
@@ -101,7 +102,7 @@ def _short(study: Study, option: Option, setting: Setting) -> Verdict:
             ],
             otherwise=purchase,
         )
-    verdict = Verdict(action="buy", headline=f"Buy {order}.", buy=purchase, reasons=[])
+    verdict = Verdict(action="buy", headline=f"Buy {nodes}{changes and ', and '}{changes}.", buy=purchase, reasons=[])
     verdict.reasons.append("On today's fleet every option misses your targets, so the fleet is too small.")
     if not study.case.past.busy:
         verdict.reasons.append("This takes allocated GPUs to be in use, since their busy time is unknown.")
