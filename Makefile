@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Two files at a time, since much of a test on a real cluster is waiting.
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
 .PHONY: demo test quick bench lint install
 
@@ -7,11 +9,11 @@ demo: install
 	$(BIN)/vez demo
 
 test: lint
-	$(BIN)/pytest
+	$(PYTEST)
 
-# Everything that needs no control plane.
+# Everything that is fast and needs no server.
 quick: install
-	$(BIN)/pytest -m "not cluster"
+	$(PYTEST) -m "not cluster"
 
 # At full size, so run nothing else meanwhile.
 bench: install

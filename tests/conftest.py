@@ -8,6 +8,7 @@
 """
 
 import secrets
+import signal
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
@@ -18,6 +19,11 @@ from vez.api import kinds
 from vez.sandbox import programs as sandbox_programs
 from vez.sandbox.control_plane import ControlPlane
 from vez.sandbox.fleet import Fleet
+
+
+def pytest_configure() -> None:
+    """A shell's background job ignores Ctrl-C, and so would the programs that the tests stop with it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)
