@@ -7,6 +7,7 @@
 | `sandbox` | a module | all that `vez sandbox up --no-policy` runs: 2 blocks of 2 racks of 2 nodes of 8 GPUs |
 """
 
+import os
 import secrets
 import signal
 from collections.abc import AsyncIterator, Iterator
@@ -22,8 +23,9 @@ from vez.sandbox.fleet import Fleet
 
 
 def pytest_configure() -> None:
-    """A shell's background job ignores Ctrl-C, and so would the programs that the tests stop with it."""
+    # A shell's background job ignores Ctrl-C, and so would the programs that the tests stop with it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ.pop("COLUMNS", None)  # Tables would wrap to it.
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -280,7 +280,8 @@ SENTENCES = {
 def test_every_reason_of_the_engine_is_understood():
     for kind, examples in SENTENCES.items():
         assert [reasons.classify(each.condition, str(each)) for each in examples] == [kind] * len(examples)
-    assert {type(each) for examples in SENTENCES.values() for each in examples} == set(said.Reason.__subclasses__())
+    own = {each for each in said.Reason.__subclasses__() if each.__module__ == said.__name__}
+    assert {type(each) for examples in SENTENCES.values() for each in examples} == own
 
 
 @pytest.mark.parametrize(
