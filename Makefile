@@ -13,7 +13,7 @@ test: lint
 
 # Everything that is fast and needs no server.
 quick: install
-	$(PYTEST) -m "not cluster"
+	$(PYTEST) -m "not slow"
 
 # At full size, so run nothing else meanwhile.
 bench: install

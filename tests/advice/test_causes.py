@@ -10,6 +10,8 @@ from vez.sandbox import prometheus
 from vez.sandbox.processes import Processes
 from vez.telemetry.dcgm_queries import ENGINE_ACTIVE
 
+pytestmark = pytest.mark.slow
+
 
 def diagnosis(report):
     waiting = report["waiting"]
@@ -28,7 +30,6 @@ def test_only_true_shortage_ends_in_buy(tmp_path, cause, action):
     assert diagnosis(advise("--history", path)) == (cause, action)
 
 
-@pytest.mark.cluster
 def test_idle_allocations_are_told_from_shortage_by_their_busy_time(tmp_path):
     path = planted.plant(tmp_path / "vez.db", *planted.causes(seed=1)["idle"])
     with history.read(path) as past:

@@ -135,7 +135,7 @@ def test_the_page_and_the_terminal_say_the_same_and_names_stay_text(tmp_path):
     assert "<i>" not in page.read_text()
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 def test_many_jobs_are_replayed_in_processes(tmp_path):
     trace = planted.write_trace(tmp_path / "jobs.csv", planted.jobs(0, "a", 1, 8, days=1, hours=0.19))
     done = vez("advise", trace, *FLEET, "--json")

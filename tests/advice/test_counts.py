@@ -18,6 +18,8 @@ from vez.simulator.presets import Fleet
 from vez.simulator.replay import Conditions, Replay
 from vez.traces import Trace
 
+pytestmark = pytest.mark.slow
+
 
 def confirm(report, figure, limit):
     """Runs every command of the report, and returns the counts."""

@@ -130,7 +130,7 @@ def test_a_source_that_fails_is_named_and_the_report_goes_on(recorded, mock):
     assert [each.split()[0] for each in found["warnings"] if "is left out" in each] == ["Prometheus", "OpenCost"]
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 def test_busy_time_and_traffic_from_prometheus(recorded, tmp_path, prometheus_with):
     def gpu(pod, number, value, start, end):
         labels = {"__name__": "DCGM_FI_PROF_GR_ENGINE_ACTIVE", "UUID": f"{pod}{number}", "namespace": "ml", "pod": pod}

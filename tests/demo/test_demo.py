@@ -15,7 +15,7 @@ from vez.demo.stage import Stage
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 @pytest.mark.usefixtures("programs")
 def test_it_plays_every_example_from_a_wheel(tmp_path: Path) -> None:
     subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, ROOT], check=True)
@@ -33,7 +33,7 @@ def test_it_plays_every_example_from_a_wheel(tmp_path: Path) -> None:
     assert list((tmp_path / "vez").iterdir()) == []
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 @pytest.mark.usefixtures("programs")
 def test_a_scene_that_is_not_true_fails_it(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     async def tall_tale(stage: Stage) -> None:

@@ -8,6 +8,8 @@ import pytest
 from tests.engine.world import BY_USAGE, CLASSIC, FAIR, GPU, HOST, World, manifest, model, node, pods, quota, reserve
 from vez.engine.spec import Admit, Timing
 
+pytestmark = pytest.mark.slow
+
 LEVELS = ("block", "rack", HOST)
 
 

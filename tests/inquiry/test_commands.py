@@ -22,6 +22,8 @@ from tests.inquiry.support import ROOT, User, jobs, kubectl, service_account, st
 from vez.sandbox import fleet
 from vez.sandbox.control_plane import ControlPlane
 
+pytestmark = pytest.mark.slow
+
 HOUR = 3600
 QUEUES = ROOT / "examples/borrowing/1-queues.yaml"
 

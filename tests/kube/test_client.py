@@ -8,7 +8,7 @@ from tests.kube.support import CONFIG_MAP, Proxy, config_map, eventually, status
 from vez import kube
 from vez.api import kinds
 
-pytestmark = pytest.mark.cluster
+pytestmark = pytest.mark.slow
 
 
 async def test_each_verb_changes_the_object(client: kube.Client, namespace: str) -> None:

@@ -17,6 +17,8 @@ from vez.kube import credentials
 from vez.sandbox import keys
 from vez.sandbox.control_plane import ControlPlane
 
+pytestmark = pytest.mark.slow
+
 
 def kubeconfig(folder: Path, cluster: dict[str, Any], user: dict[str, Any]) -> Path:
     content = {
@@ -75,14 +77,12 @@ async def test_a_client_certificate_outlives_the_process_that_read_it(tmp_path: 
     assert key not in repr(loaded)
 
 
-@pytest.mark.cluster
 async def test_the_environment_names_the_kubeconfig(api_server: ControlPlane, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("KUBECONFIG", str(api_server.kubeconfig))
     async with kube.connect() as client:
         assert (await client.get(kinds.NAMESPACE, None, "default")).metadata.name == "default"
 
 
-@pytest.mark.cluster
 async def test_distrust_on_either_side_is_one_line(api_server: ControlPlane, tmp_path: Path) -> None:
     cluster = {"server": api_server.server}
     assert "certificate is not trusted" in await refusal(kubeconfig(tmp_path, cluster, {"token": "wrong"}))
@@ -90,7 +90,6 @@ async def test_distrust_on_either_side_is_one_line(api_server: ControlPlane, tmp
     assert "refused us: Unauthorized" in await refusal(kubeconfig(tmp_path, cluster, {"token": "wrong"}))
 
 
-@pytest.mark.cluster
 async def test_a_rejected_token_is_read_again(api_server: ControlPlane, proxy: Proxy, tmp_path: Path) -> None:
     token = tmp_path / "token"
     token.write_text("revoked")
@@ -106,7 +105,6 @@ async def test_a_rejected_token_is_read_again(api_server: ControlPlane, proxy: P
     assert sent == ["Bearer revoked", api_server.credentials.authorization]
 
 
-@pytest.mark.cluster
 async def test_an_exec_plugin_is_run_again_when_its_token_expires(
     api_server: ControlPlane, proxy: Proxy, tmp_path: Path
 ) -> None:

@@ -17,7 +17,7 @@ from vez.api.meta import ObjectMeta
 from vez.api.model import Model
 from vez.sandbox.control_plane import ControlPlane
 
-pytestmark = pytest.mark.cluster
+pytestmark = pytest.mark.slow
 
 
 class Picky(Model, kw_only=True):

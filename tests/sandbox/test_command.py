@@ -56,7 +56,7 @@ def alive(processes: list[psutil.Process]) -> list[psutil.Process]:
     return [process for process in processes if process.is_running() and process.status() != psutil.STATUS_ZOMBIE]
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 @pytest.mark.usefixtures("programs")
 @pytest.mark.parametrize(
     ("flags", "policies"), [([], ["policy.vez.dev/default"]), (["--no-policy", "--prometheus"], [])]
@@ -86,7 +86,7 @@ def test_it_serves_kubectl_on_loopback_until_ctrl_c(tmp_path: Path, flags: list[
     assert not (tmp_path / "users-kubeconfig").exists()
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 @pytest.mark.usefixtures("programs")
 @pytest.mark.parametrize("crash", [False, True])
 def test_down_leaves_nothing(tmp_path: Path, crash: bool) -> None:
@@ -102,7 +102,7 @@ def test_down_leaves_nothing(tmp_path: Path, crash: bool) -> None:
     assert not (tmp_path / "vez/sandbox").exists()
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 def test_only_those_with_its_credentials_get_in(api_server: ControlPlane) -> None:
     tls = api_server.credentials.tls.context()
     connection = http.client.HTTPSConnection(api_server.server.removeprefix("https://"), context=tls)

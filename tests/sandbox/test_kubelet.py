@@ -16,7 +16,7 @@ from vez.sandbox.fleet import BLOCK, GPU, RACK, Fleet
 from vez.sandbox.kubelet import NODE_READY
 from vez.sandbox.pod_script import BUSY, EXIT_CODE, RUN_TIME, STOP_TIME, TERMINATION_MESSAGE
 
-pytestmark = pytest.mark.cluster
+pytestmark = pytest.mark.slow
 
 Json = dict[str, Any]
 

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from tests.serving.servers import echo, serving, start_capacity, write_tasks
 
-pytestmark = pytest.mark.cluster
+pytestmark = pytest.mark.slow
 
 KEY = "sk-0123456789"
 WITH_KEY = {**os.environ, "OPENAI_API_KEY": KEY}

@@ -134,7 +134,7 @@ async def test_a_hopeless_run_stops_sending(drive):
     assert len(requests) == 30
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 async def test_a_stall_shows_in_every_request_that_was_due_meanwhile(drive):
     stall = []
 

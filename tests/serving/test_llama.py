@@ -13,7 +13,7 @@ from tests.simulator.support import vez
 from vez.serving import saved
 from vez.serving.local import parts
 
-pytestmark = pytest.mark.cluster
+pytestmark = pytest.mark.slow
 
 OPPOSITES = {"hot": "cold", "wet": "dry", "heavy": "light", "north": "south", "up": "unguessable"}
 SHORT_REPLIES = ("--api", "completions", "--max-tokens", 2)

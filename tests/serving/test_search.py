@@ -9,7 +9,7 @@ from vez.serving.slots import Slots
 ROOMY = Queue("D", 1000, 0.05, latency=1)
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("queue", "limit", "seconds"),
     [

@@ -7,6 +7,8 @@ from tests.simulator.support import busy_day, job, vez
 from vez.traces import Trace
 from vez.traces.writing import write_trace
 
+pytestmark = pytest.mark.slow
+
 FLEET = ("--nodes", 6, "--gpus-per-node", 8)
 MARKUP = "[/b]<script>$é$</script>"
 

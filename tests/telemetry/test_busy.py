@@ -9,7 +9,7 @@ import pytest
 from vez.telemetry import Holding, Sources, dcgm_queries, prometheus
 from vez.telemetry.dcgm_queries import ENGINE_ACTIVE, GPU_UTIL, Metric
 
-pytestmark = pytest.mark.cluster
+pytestmark = pytest.mark.slow
 
 CASES = (
     "plain",

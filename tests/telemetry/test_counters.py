@@ -29,7 +29,7 @@ def sources(prometheus_with):
     return Sources(prometheus.at(prometheus_with(series)))
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("matcher", "growth"),
     [
@@ -47,7 +47,7 @@ def test_growth(sources, matcher, growth):
     assert (found.within(DAY), found.source.warnings()) == (growth, [])
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 def test_cuts_add_up_and_gaps_show(sources):
     steady = sources.counter('answers_total{app="steady"}', DAY)
     assert steady.within((BEGIN, BEGIN + 600)) == 20
@@ -58,7 +58,7 @@ def test_cuts_add_up_and_gaps_show(sources):
     assert gappy.within((BEGIN + 600, BEGIN + 1200)) is None
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 @pytest.mark.parametrize(("selector", "why"), [("absent_total", "has no"), ('answers_total{app=~"("}', "HTTP 400")])
 def test_a_counter_that_cannot_be_read_is_unknown(sources, selector, why):
     found = sources.counter(selector, DAY)

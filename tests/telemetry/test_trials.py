@@ -13,7 +13,7 @@ from vez.serving.gpus import ServerGpus
 from vez.telemetry import Sources, prometheus
 from vez.telemetry.dcgm_queries import ENGINE_ACTIVE
 
-pytestmark = pytest.mark.cluster
+pytestmark = pytest.mark.slow
 
 BEGIN = 1_767_225_600
 
