@@ -90,7 +90,9 @@ KUEUE_KINDS: tuple[Kind[Any], ...] = (
     ADMISSION_CHECK,
     WORKLOAD,
 )
-VEZ_KINDS: tuple[Kind[Any], ...] = (POLICY, RESERVATION, POLICY_MEMORY, QUEUE_REPORT)
+VEZ_SETTINGS: tuple[Kind[Any], ...] = (POLICY, RESERVATION)
+"""Those of our own kinds that an administrator writes, and that the engine reads."""
+VEZ_KINDS: tuple[Kind[Any], ...] = (*VEZ_SETTINGS, POLICY_MEMORY, QUEUE_REPORT)
 _BUILT_IN: tuple[Kind[Any], ...] = (
     JOB,
     POD,

@@ -43,7 +43,16 @@ _COMMANDS = {
         "capacity": "Find the highest rate at which a server answers both on time and correctly.",
         "rank": "Name the cheapest of several measured servers that meets the targets.",
     },
-    "Run it": {
+    "In an incident": {
+        "pause": "Stop admissions and evictions, or only evictions, until `vez resume`.",
+        "resume": "End a pause.",
+        "boost": "Put one job first for a while, with the reason on record.",
+    },
+    "Install and run it": {
+        "check": "Find errors, likely mistakes and features that vez lacks, in manifests or a cluster.",
+        "manifests": "Print what installs vez in a cluster, for kubectl apply.",
+        "migrate": "Hand a cluster over from Kueue, or back, with its jobs still running.",
+        "uninstall": "Take vez's finalizers, gates and webhooks out of a cluster, and keep its queues.",
         "controller": "Decide which Jobs of a cluster run, where, and which give way.",
     },
 }

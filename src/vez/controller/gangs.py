@@ -9,6 +9,7 @@ from vez.api.core import Pod
 from vez.api.workload import Workload
 from vez.controller import pinning
 from vez.controller.books import Books
+from vez.controller.metrics import Tally
 from vez.controller.patches import Patch
 from vez.controller.pinning import Pin
 from vez.controller.runner import Step
@@ -20,7 +21,8 @@ _PODS_TO_NAME = 3
 
 
 class Gangs:
-    def __init__(self, client: kube.Client, books: Books) -> None:
+    def __init__(self, client: kube.Client, books: Books, tally: Tally) -> None:
+        self._tally = tally
         self._client = client
         self._books = books
         self.blocked: set[Ticket] = set()
@@ -60,6 +62,8 @@ class Gangs:
     async def _pin(self, ticket: Ticket, booking: Booking, pod: Pod, pin: Pin) -> None:
         metadata = pod.metadata
         now = await patch_if_unchanged(self._client, kinds.POD, pod, Patch(pinning.release(pod, pin)))
+        if now:
+            self._tally.ungated(ticket, pod, names.TOPOLOGY_GATE)
         try:
             now = now or await self._client.get(kinds.POD, metadata.namespace, metadata.name)
         except kube.NotFound:

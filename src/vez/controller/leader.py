@@ -22,6 +22,7 @@ from vez.controller.gangs import Gangs
 from vez.controller.jobs.base import Job
 from vez.controller.lifecycle import Lifecycle
 from vez.controller.mirror import Key, Mirror
+from vez.controller.ownership import Ownership
 from vez.controller.queues import Queues
 from vez.controller.reporter import Reporter
 from vez.controller.runner import Runner, Step
@@ -46,7 +47,7 @@ _ENGINE_KINDS: tuple[Kind[Any], ...] = (
     kinds.COHORT,
     kinds.CLUSTER_QUEUE,
     kinds.LOCAL_QUEUE,
-    kinds.RESERVATION,
+    *(kind for kind in kinds.VEZ_SETTINGS if kind is not kinds.POLICY),
 )
 
 
@@ -70,12 +71,13 @@ class Leader:
             Chores(self._runner.busy, rate=250, busy_rate=50, patience=3, capacity=_BACKLOG),
             Chores(self._runner.busy, rate=50, busy_rate=5, patience=1),
         )
+        self._tally = metrics.Tally(self._books, mirror, config)
         self._events = Events(client, notices)
         self._queues = Queues(client, mirror, self._books, statuses)
         self._diary = Diary(client, mirror, self._books, statuses)
         self._reporter = Reporter(client, self._books, reports, self._runner)
-        self._gangs = Gangs(client, self._books)
-        steps = Steps(client, mirror, self._books, self._events, config.integrations.label_keys_to_copy)
+        self._gangs = Gangs(client, self._books, self._tally)
+        steps = Steps(client, mirror, self._books, self._events, self._tally, config.integrations.label_keys_to_copy)
         self._lifecycle = Lifecycle(
             mirror=mirror,
             books=self._books,
@@ -83,7 +85,7 @@ class Leader:
             gangs=self._gangs,
             events=self._events,
             adapters=list(self._adapters.values()),
-            manages=self._manages,
+            manages=Ownership(mirror, config).manages,
             wake_in=self._runner.wake_in,
             reasons=reasons,
             finalizers=finalizers,
@@ -93,7 +95,7 @@ class Leader:
         """Rebuild the books, then decide and write until cancelled. The mirror must be synced."""
         await self._recall()
         self._mirror.subscriber = self._see
-        metrics.REGISTRY.register(gauges := metrics.Gauges(self._books))
+        self._tally.open()
         try:
             await self._rebuild()
             async with asyncio.TaskGroup() as tasks:
@@ -104,7 +106,7 @@ class Leader:
                 self.deciding.set()
         finally:
             self._mirror.subscriber = None
-            metrics.REGISTRY.unregister(gauges)
+            self._tally.close()
             for timer in self._stuck_timers.values():
                 timer.cancel()
 
@@ -219,12 +221,6 @@ class Leader:
         for ticket in filter(concerned, self._books.tickets.values()):
             self._runner.wake(ticket)
 
-    def _manages(self, job: Job) -> bool:
-        if not (compose.queue_name(job) or self._config.manage_jobs_without_queue_name):
-            return False
-        namespace = self._mirror.get(kinds.NAMESPACE, job.metadata.namespace)
-        return namespace is not None and self._config.managed_jobs_namespace_selector.matches(namespace.metadata.labels)
-
     # Decisions come out.
 
     def _stir(self) -> None:
@@ -253,7 +249,10 @@ class Leader:
         self._engine.advance(time.time())
         pause_at = time.monotonic() + _SLICE_SECONDS
         while self._engine.busy:
-            for decision in self._engine.decide():
+            began = time.monotonic()
+            decisions = self._engine.decide()
+            self._tally.decided(decisions, time.monotonic() - began)
+            for decision in decisions:
                 self._runner.wake(self._books.note(decision))
             if time.monotonic() > pause_at:
                 await asyncio.sleep(0.002)

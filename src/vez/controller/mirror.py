@@ -24,8 +24,7 @@ Follower = Callable[[Any, bool], None]
 
 _ALWAYS = (
     *kinds.KUEUE_KINDS,
-    kinds.POLICY,
-    kinds.RESERVATION,
+    *kinds.VEZ_SETTINGS,
     kinds.NAMESPACE,
     kinds.NODE,
     kinds.PRIORITY_CLASS,

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from vez import kube
 from vez.api import config as configuration
 from vez.api.config import Configuration, Webhook
-from vez.controller import install, jobs, metrics, standby
+from vez.controller import hooks, install, jobs, metrics, standby
 from vez.controller.endpoint import Endpoint
 from vez.controller.leader import Leader
 from vez.controller.mirror import Mirror
@@ -100,7 +100,7 @@ class _Replica:
         """Every term begins like a cold start: with a consistent read and a new engine."""
         await self._mirror.catch_up(term.began)
         standby.forget_finished(self._mirror, self._adapters)
-        leader = Leader(self._client.in_charge(install.FIELD_MANAGER, term.check), self._mirror, self._config)
+        leader = Leader(self._client.in_charge(hooks.FIELD_MANAGER, term.check), self._mirror, self._config)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(leader.run())

@@ -14,10 +14,11 @@ from vez.api import kinds, names, times
 from vez.api.kinds import Kind
 from vez.api.meta import find_condition
 from vez.api.workload import Workload
-from vez.controller import compose, metrics, transitions, translate
+from vez.controller import compose, transitions, translate
 from vez.controller.books import DEACTIVATED, Books
 from vez.controller.events import Events
 from vez.controller.jobs.base import Job
+from vez.controller.metrics import Tally
 from vez.controller.mirror import Mirror
 from vez.controller.patches import Json, Patch
 from vez.controller.runner import pause_after
@@ -33,12 +34,19 @@ _DEADLINE_GAP = 3.0
 
 class Steps:
     def __init__(
-        self, client: kube.Client, mirror: Mirror, books: Books, events: Events, copied_labels: Sequence[str]
+        self,
+        client: kube.Client,
+        mirror: Mirror,
+        books: Books,
+        events: Events,
+        tally: Tally,
+        copied_labels: Sequence[str],
     ) -> None:
         self._client = client
         self._mirror = mirror
         self._books = books
         self._events = events
+        self._tally = tally
         self._copied_labels = copied_labels
 
     # From the job to its Workload.
@@ -51,7 +59,8 @@ class Steps:
         except kube.AlreadyExists:
             await self._reread_workload(ticket)
             return
-        self._books.see_workload(ticket, reply.decode())
+        self._tally.written(ticket, None, created := reply.decode())
+        self._books.see_workload(ticket, created)
         self._events.routine(job.kind, job.metadata, "CreatedWorkload", f"Created the Workload {ticket}")
 
     async def follow(self, ticket: Ticket) -> None:
@@ -112,7 +121,6 @@ class Steps:
         if lateness:
             kind, about = (job.kind, job.metadata) if job else (kinds.WORKLOAD, workload.metadata)
             self._events.warning(kind, about, "DeadlineAtRisk", transitions.lateness_message(lateness))
-            metrics.DEADLINE_WARNINGS.labels(ticket.namespace, workload.spec.queue_name).inc()
 
     # Starting.
 
@@ -204,11 +212,8 @@ class Steps:
     # The end.
 
     async def finish(self, ticket: Ticket, reason: str, message: str) -> None:
-        job, spec = ticket.job, ticket.spec
+        job = ticket.job
         if await self._patch_status(ticket, transitions.finished(_workload(ticket), reason, message, _now())) and job:
-            if spec and spec.timing.deadline is not None and job.outcome:
-                met = job.outcome.succeeded and time.time() <= spec.timing.deadline
-                metrics.DEADLINES.labels(spec.namespace, spec.queue, "met" if met else "missed").inc()
             self._events.routine(job.kind, job.metadata, "FinishedWorkload", f"The Workload {ticket} is finished")
 
     async def find_owner(self, ticket: Ticket, adapter: type[Job]) -> None:
@@ -248,10 +253,12 @@ class Steps:
         return await self._patch_workload(ticket, Patch({"status": status}, "status"))
 
     async def _patch_workload(self, ticket: Ticket, patch: Patch) -> bool:
-        written = await patch_if_unchanged(self._client, kinds.WORKLOAD, _workload(ticket), patch)
+        before, spec = _workload(ticket), ticket.spec
+        written = await patch_if_unchanged(self._client, kinds.WORKLOAD, before, patch)
         if written is None:
             await self._reread_workload(ticket)
         else:
+            self._tally.written(ticket, before, written, spec)
             self._books.see_workload(ticket, written)
         return written is not None
 

@@ -36,7 +36,7 @@ _UPDATE_RULES: dict[str, Callable[[Any, Any, Verdict], None]] = {
     "Job": jobs.check_job_update,
 }
 
-REVIEWED_KINDS: tuple[kinds.Kind[Any], ...] = (*kinds.KUEUE_KINDS, kinds.POLICY, kinds.RESERVATION, kinds.JOB)
+REVIEWED_KINDS: tuple[kinds.Kind[Any], ...] = (*kinds.KUEUE_KINDS, *kinds.VEZ_SETTINGS, kinds.JOB)
 
 
 def review(kind_name: str, new: dict[str, Any], old: dict[str, Any] | None = None) -> Verdict:

@@ -36,6 +36,8 @@ class Job(ABC):
     """Its name in `integrations.frameworks`."""
     suspend_path: ClassVar[tuple[str, ...]]
     """The way to the flag that holds the job back, which the webhook sets."""
+    reads: ClassVar[tuple[Kind[Any], ...]] = ()
+    """The other kinds that the controller must be allowed to read for it."""
 
     def __init__(self, obj: Any) -> None:
         self.obj = obj
@@ -47,7 +49,23 @@ class Job(ABC):
 
     @cached_property
     def workload_name(self) -> str:
-        return names.workload_name(self.kind.name, self.kind.group, self.metadata.name, self.metadata.uid)
+        metadata = self.metadata
+        return self.prebuilt or names.workload_name(self.kind.name, self.kind.group, metadata.name, metadata.uid)
+
+    @property
+    def prebuilt(self) -> str:
+        """The name of a Workload that somebody else makes for it, if it has one."""
+        key = names.PREBUILT_WORKLOAD_LABEL
+        return self.metadata.annotations.get(key) or self.metadata.labels.get(key, "")
+
+    @property
+    def serving(self) -> bool:
+        """Whether it runs until it is deleted, so that no plan may count on its ending."""
+        return False
+
+    def reclaimable(self) -> dict[str, int]:
+        """By pod set, how many of its pods have succeeded and will not be replaced."""
+        return {}
 
     @property
     @abstractmethod
@@ -57,6 +75,11 @@ class Job(ABC):
     @abstractmethod
     def active(self) -> bool:
         """Whether its own controller still counts pods that run. Terminating ones do not count."""
+
+    @property
+    @abstractmethod
+    def ready(self) -> bool:
+        """Whether each of its pods is ready or has succeeded."""
 
     @property
     @abstractmethod

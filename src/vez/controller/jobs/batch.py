@@ -28,6 +28,17 @@ class BatchJob(Job):
         return self.obj.status.active > 0
 
     @property
+    def ready(self) -> bool:
+        status = self.obj.status
+        uncounted = len(status.uncounted_terminated_pods.succeeded) if status.uncounted_terminated_pods else 0
+        return status.ready + status.succeeded + uncounted >= self.counts()[0]
+
+    def reclaimable(self) -> dict[str, int]:
+        spec, [count] = self.obj.spec, self.counts()
+        remaining = (spec.parallelism if spec.completions is None else spec.completions) - self.obj.status.succeeded
+        return {names.DEFAULT_POD_SET: count - max(remaining, 0)} if count > max(remaining, 1) else {}
+
+    @property
     def outcome(self) -> Outcome | None:
         for condition in self.obj.status.conditions:
             if condition.type in ("Complete", "Failed") and condition.status == "True":

@@ -1,0 +1,89 @@
+"""Which requests the API server sends to which webhook."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from vez.api import kinds, names, review
+from vez.api.config import Configuration
+from vez.api.kinds import Kind
+from vez.api.meta import LabelSelector, LabelSelectorRequirement
+from vez.controller import jobs, webhooks
+from vez.controller.patches import Json
+
+FIELD_MANAGER = "vez-controller"
+"""What the leader signs its writes with."""
+
+
+def definitions(config: Configuration, username: str) -> tuple[list[Json], list[Json]]:
+    """The mutating and the validating ones. Neither sees a status update, and only `slim` sees our writes."""
+    outside = LabelSelectorRequirement(
+        key="kubernetes.io/metadata.name", operator="NotIn", values=("kube-system", config.namespace)
+    )
+    everywhere = LabelSelector(match_expressions=[outside])
+    chosen = config.managed_jobs_namespace_selector
+    managed = LabelSelector(match_labels=chosen.match_labels, match_expressions=[*chosen.match_expressions, outside])
+
+    # Outside the cluster we share a user with whoever runs kubectl. The field manager tells the two apart.
+    ours = (
+        f"request.userInfo.username == {json.dumps(username)} "
+        f"&& has(request.options.fieldManager) && request.options.fieldManager == '{FIELD_MANAGER}'"
+    )
+    creates = "request.operation == 'CREATE'"
+    deleting = "has(object.metadata.deletionTimestamp)"
+    edits = f"object.metadata.generation != oldObject.metadata.generation || !({_same('annotations')})"
+    forges = f"{_submitter('object')} != {_submitter('oldObject')}"
+
+    stamps = f"!({ours}) && ({creates} || {forges})"
+    mutating = [
+        _hook("defaults", webhooks.DEFAULTS, review.DEFAULTED_KINDS, ["CREATE"], everywhere),
+        _hook("submitter", webhooks.SUBMITTER, [kinds.WORKLOAD], ["CREATE", "UPDATE"], everywhere, stamps),
+        # It only saves work, so no Workload waits long for it.
+        _hook("slim", webhooks.SLIM, [kinds.WORKLOAD], ["CREATE"], everywhere, ours)
+        | {"failurePolicy": "Ignore", "timeoutSeconds": 1},
+    ]
+    for adapter in jobs.adapters(config.integrations.frameworks):
+        wanted = f"!({ours}) && ({creates} || !{deleting} || {forges})"
+        hook = _hook(adapter.kind.plural, webhooks.JOBS, [adapter.kind], ["CREATE", "UPDATE"], managed, wanted)
+        mutating.append(hook | {"reinvocationPolicy": "IfNeeded"})  # To judge what later webhooks made of the job.
+    wanted = f"!({ours}) && ({creates} || !{deleting} && ({edits}))"
+    judged = (*kinds.KUEUE_KINDS, *kinds.VEZ_SETTINGS)
+    return mutating, [_hook("validation", webhooks.VALIDATION, judged, ["CREATE", "UPDATE"], everywhere, wanted)]
+
+
+def _hook(
+    name: str,
+    path: str,
+    about: Iterable[Kind[Any]],
+    operations: list[str],
+    namespaces: LabelSelector,
+    condition: str = "",
+) -> Json:
+    return {
+        "name": f"{name}.vez.dev",
+        "path": path,
+        "rules": [
+            {"apiGroups": [each.group], "apiVersions": [each.version], "resources": [each.plural]}
+            | {"operations": operations}
+            for each in about
+        ],
+        "namespaceSelector": namespaces,
+        "matchConditions": [{"name": "matters", "expression": condition}] if condition else [],
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "failurePolicy": "Fail",
+        "timeoutSeconds": 5,
+    }
+
+
+def _metadata(version: str, field: str) -> str:
+    return f"(has({version}.metadata.{field}) ? {version}.metadata.{field} : {{}})"
+
+
+def _submitter(version: str) -> str:
+    key, annotations = names.SUBMITTER_ANNOTATION, _metadata(version, "annotations")
+    return f"('{key}' in {annotations} ? {version}.metadata.annotations['{key}'] : '')"
+
+
+def _same(field: str) -> str:
+    return f"{_metadata('object', field)} == {_metadata('oldObject', field)}"
