@@ -106,6 +106,17 @@ class World:
         self.engine.remove(key, finished=True)
         return self.settle()
 
+    def rebook(self, key, admission):
+        self.running[key] = admission
+        self.engine.rebook(key, admission)
+        return self.settle()
+
+    def replace_node(self, key, name):
+        if admission := self.engine.replace_node(key, name):
+            self.running[key] = admission
+        self.settle()
+        return admission
+
     def stop(self, key):
         del self.leaving[key]
         self.engine.release(key)

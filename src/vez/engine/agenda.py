@@ -73,6 +73,11 @@ class Agenda:
         return min((*gathered, *self._reminders.values(), self._sweep_at), default=math.inf)
 
     @property
+    def awaiting_a_turn(self) -> list[ClusterQueue]:
+        """The queues for which something has changed since they last had one."""
+        return [queue for queue in self._catalog.queues.values() if self.unsettled(queue) or self._offers]
+
+    @property
     def moving(self) -> bool:
         """Whether the current cycle has changed anything so far."""
         return bool(self._stirred)

@@ -11,6 +11,7 @@ from vez.engine.placement import Request
 from vez.engine.queues import ClusterQueue, Flavor
 from vez.engine.reasons import NoMatchingFlavor, Reason, ResourceNotCovered
 from vez.engine.spec import NodeConstraints, PodSet, Usage
+from vez.engine.tariff import Tariff
 
 
 @dataclass(slots=True, eq=False)
@@ -44,15 +45,16 @@ class Need:
 
 
 class Demand:
-    __slots__ = ("certain", "counts", "needs", "pod_sets", "queue", "refusal", "totals")
+    __slots__ = ("certain", "counts", "needs", "pod_sets", "queue", "refusal", "tariff", "totals")
 
     def __init__(
-        self, queue: ClusterQueue, pod_sets: tuple[PodSet, ...], counts: Sequence[int], excluded: tuple[str, ...]
+        self, queue: ClusterQueue, pod_sets: tuple[PodSet, ...], counts: Sequence[int], tariff: Tariff
     ) -> None:
         self.queue = queue
         self.pod_sets = pod_sets
         self.counts = counts
-        self.totals = [self._total(pod_set, count, excluded) for pod_set, count in zip(pod_sets, counts, strict=True)]
+        self.tariff = tariff
+        self.totals = [self._total(pod_set, count) for pod_set, count in zip(pod_sets, counts, strict=True)]
         """By pod set, the quota that it takes of each resource."""
         self.needs: list[Need] = []
         self.refusal: Reason | None = None
@@ -116,11 +118,12 @@ class Demand:
             gang.request.most(empty=True) >= gang.pods for gang in option.gangs
         )
 
-    def _total(self, pod_set: PodSet, count: int, excluded: tuple[str, ...]) -> dict[str, int]:
-        total = {name: amount * count for name, amount in pod_set.requests if not name.startswith(excluded)}
+    def _total(self, pod_set: PodSet, count: int) -> dict[str, int]:
+        total = {name: amount * count for name, amount in self.tariff.charged(pod_set.requests)}
         if "pods" in self.queue.groups:
             total["pods"] = count
-        return {name: amount for name, amount in total.items() if amount or name in self.queue.groups}
+        blocks = not self.tariff.ignores_undeclared
+        return {name: amount for name, amount in total.items() if name in self.queue.groups or (amount and blocks)}
 
     def _add_needs(self, members: list[int]) -> Reason | None:
         by_group: dict[int, dict[str, int]] = {}
@@ -149,9 +152,9 @@ class Demand:
 
     def _mismatch(self, flavor: Flavor, pod_set: PodSet, amounts: dict[str, int]) -> str | None:
         if wish := pod_set.topology:
-            if not flavor.levels and any(name in amounts for name, _ in pod_set.requests):
+            if not flavor.levels and any(name in amounts for name, _ in self.tariff.charged(pod_set.requests)):
                 return "has no topology, and the pods ask for one"
-            if flavor.levels and (cause := _level_mismatch(flavor.levels, wish.required or wish.preferred, pod_set)):
+            if flavor.levels and (cause := level_mismatch(flavor.levels, wish.required or wish.preferred, pod_set)):
                 return cause
         elif flavor.levels and not self.queue.topology_only:
             return "is only for pods with a topology annotation"
@@ -187,7 +190,7 @@ def constraints_on(flavor: Flavor, pod_set: PodSet) -> NodeConstraints:
     return NodeConstraints(own.selector, own.affinity, (*own.tolerations, *flavor.spec.tolerations))
 
 
-def _level_mismatch(levels: tuple[str, ...], level: str | None, pod_set: PodSet) -> str | None:
+def level_mismatch(levels: tuple[str, ...], level: str | None, pod_set: PodSet) -> str | None:
     slices = [each.level for each in pod_set.topology.slices] if pod_set.topology else []
     asked = [level, *slices] if level else slices
     if missing := next((each for each in asked if each not in levels), None):

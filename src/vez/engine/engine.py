@@ -7,12 +7,13 @@ from contextlib import suppress
 from copy import deepcopy
 
 from vez.api.config import Configuration
-from vez.engine import invariants, reasons, status
+from vez.engine import invariants, reasons, replacement, status
 from vez.engine.agenda import Agenda
 from vez.engine.catalog import Catalog
 from vez.engine.census import Census
 from vez.engine.demand import constraints_on
 from vez.engine.explain import Explainer
+from vez.engine.gate import Gate
 from vez.engine.intake import ClusterObject, Intake
 from vez.engine.ledger import Ledger
 from vez.engine.nodes import Fleet
@@ -23,7 +24,8 @@ from vez.engine.queues import LocalQueue
 from vez.engine.roster import Roster
 from vez.engine.scheduler import Scheduler
 from vez.engine.snapshot import Entry, PodEntry, Snapshot
-from vez.engine.spec import Admission, Amounts, Decision, Lateness, Memory, QueueStatus, WorkloadSpec
+from vez.engine.spec import Admission, Amounts, Decision, Lateness, Memory, PodSet, QueueStatus, WorkloadSpec
+from vez.engine.tariff import Tariff
 from vez.engine.usage import Decay
 from vez.engine.workload import State, Workload, lifted
 
@@ -39,16 +41,17 @@ class Engine:
         self._catalog = Catalog(self._fleet, usage_ordering=decay is not None)
         leaving: dict[Workload, None] = {}
         self._agenda = Agenda(self._catalog, leaving)
-        self._nominator = Nominator(strategies, tuple(config.resources.exclude_resource_prefixes))
+        self._nominator = Nominator(strategies, Tariff(config.resources))
+        self._gate = Gate()
         self._planner = Planner(self._fleet, self._catalog, self._agenda, self._nominator)
         self._books = Books(self._agenda, self._planner)
-        self._ledger = Ledger(self._fleet, self._catalog, decay, self._books, leaving)
-        self._scheduler = Scheduler(self._ledger, self._agenda, self._nominator, self._planner, self._books)
+        self._ledger = Ledger(self._fleet, self._catalog, decay, self._books, self._gate, leaving)
+        self._scheduler = Scheduler(self._ledger, self._agenda, self._nominator, self._planner, self._books, self._gate)
         self._roster = Roster(self._catalog, self._ledger, self._agenda, self._scheduler, self._books)
         self._intake = Intake(
             self._fleet, self._catalog, self._ledger, self._agenda, self._nominator, self._planner, self._roster
         )
-        self._explainer = Explainer(self._agenda, self._nominator, self._planner, self._roster)
+        self._explainer = Explainer(self._agenda, self._nominator, self._planner, self._roster, self._gate)
         self._agenda.now = now
         self._next_sample = now + decay.interval if decay else math.inf
         self._former_preemptors: dict[str, None] = {}
@@ -96,7 +99,7 @@ class Engine:
         self._agenda.advance(now)
         self._books.accrue()
         now = self._agenda.now
-        if now >= self._books.deadlines.next_timer:
+        if now >= self._roster.next_timer:
             self._intake.link()
             self._roster.ring_alarms()
         if self._ledger.decay and now >= self._next_sample:
@@ -110,7 +113,8 @@ class Engine:
     @property
     def next_timer(self) -> float | None:
         """When to call `advance` and `decide` even if nothing else happens."""
-        at = min(self._next_sample, self._agenda.next_timer, self._planner.next_timer, self._books.deadlines.next_timer)
+        turns = math.inf if self._gate.closed else self._agenda.next_timer
+        at = min(self._next_sample, turns, self._planner.next_timer, self._roster.next_timer)
         return at if at < math.inf else None
 
     # The cluster
@@ -160,6 +164,41 @@ class Engine:
                 self._former_preemptors[preemptor] = None
         self._roster.file(workload)
 
+    def rebook(self, key: str, admission: Admission) -> None:
+        """The workload now holds this instead, in the same ClusterQueue: fewer pods, or other nodes.
+
+        Quota follows `usage` and nodes follow `domains`, whatever `count` is, and whether or not it fits.
+        """
+        workload = self._in_state(key, State.ADMITTED, State.LEAVING, State.STUCK)
+        if workload and admission != workload.admission:
+            self._intake.link()
+            self._roster.rebook(workload, admission)
+
+    def replace_node(self, key: str, node: str) -> Admission | None:
+        """Book other nodes for the pods that the workload has on this one. None, with no change, if there are none.
+
+        Every pod keeps its rank, so a node that had some of its pods already can come twice in `domains`.
+        """
+        self._intake.link()
+        workload, failed = self._in_state(key, State.ADMITTED), self._fleet.find(node)
+        if workload is None or failed is None:
+            return None
+        access = self._planner.access
+        with access.view_under(sum(each.bit for each in access.reservations_against(workload))):
+            admission = replacement.without(failed, workload, self._catalog, self._fleet)
+        if admission:
+            self._roster.rebook(workload, admission)
+        return admission
+
+    def await_readiness(self) -> None:
+        """From now on, admit nothing while an admitted workload is not ready. Copies of the engine do not wait."""
+        self._gate.awaits_readiness = True
+
+    def set_ready(self, key: str, ready: bool) -> None:
+        """A workload is not ready when it is admitted or restored, and is not waited for once it is evicted."""
+        if workload := self._in_state(key, State.ADMITTED):
+            self._gate.set_ready(workload, ready)
+
     def stopping(self, key: str) -> None:
         """The workload is being evicted, for a cause that the engine did not decide."""
         if workload := self._in_state(key, State.ADMITTED):
@@ -199,9 +238,8 @@ class Engine:
     def busy(self) -> bool:
         scheduler = self._scheduler
         return bool(
-            self._agenda.busy
+            ((self._agenda.busy or scheduler.due) and not self._gate.closed)
             or self._planner.next_timer <= self._agenda.now
-            or scheduler.due
             or scheduler.decisions
             or self._catalog.stale
             or self._former_preemptors
@@ -250,6 +288,16 @@ class Engine:
     def recall(self, memory: Memory) -> None:
         """Take up what an earlier engine had learnt. Call it after the Policies are applied, and before workloads."""
         self._books.recall(memory, self._catalog.policies)
+
+    def charged(self, pod_set: PodSet) -> Amounts:
+        """What one of its pods counts for against quota, after exclusions and transformations."""
+        return self._nominator.tariff.charged(pod_set.requests)
+
+    def booked_on(self, node: str) -> list[str]:
+        """The admitted workloads that have pods booked on the node, without those that are being evicted."""
+        found = self._fleet.find(node)
+        booked = found.booked if found else {}
+        return [key for key, amounts in booked.items() if amounts["pods"] and self._in_state(key, State.ADMITTED)]
 
     def blocking_pods(self, key: str) -> list[str]:
         """The terminating pods that must be gone before this workload's pods can all be bound."""
@@ -302,7 +350,7 @@ class Engine:
         self._intake.link()
         invariants.check(self._fleet, self._catalog, self._ledger, self._scheduler, self._roster)
         invariants.check_plans(self._fleet, self._books, self._planner, self._roster)
-        if not self.busy and not self._agenda.gathering:
+        if not (self.busy or self._agenda.gathering or self._gate.closed):
             invariants.check_settled(self._catalog, self._nominator, self._planner)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from vez.engine import reasons
 from vez.engine.agenda import Agenda
 from vez.engine.demand import Demand, Gang, Option
+from vez.engine.gate import Gate
 from vez.engine.nomination import Nominator
 from vez.engine.policy.planner import Planner
 from vez.engine.queues import ClusterQueue
@@ -20,7 +21,8 @@ _HOPE = {"NoRoom": 0, "QuotaInUse": 1, "NoRoomEver": 2, "ExceedsQuota": 3}
 
 
 class Explainer:
-    def __init__(self, agenda: Agenda, nominator: Nominator, planner: Planner, roster: Roster) -> None:
+    def __init__(self, agenda: Agenda, nominator: Nominator, planner: Planner, roster: Roster, gate: Gate) -> None:
+        self._gate = gate
         self._agenda = agenda
         self._nominator = nominator
         self._planner = planner
@@ -36,12 +38,14 @@ class Explainer:
             return reasons.AwaitingVictims(len(workload.victims))
         if workload.lane is None or queue is None:
             return self._roster.obstacle(workload)
-        return None if self._agenda.unsettled(queue) else self._why_blocked(queue, workload)
+        return None if self._about_to_try(queue) else self._why_blocked(queue, workload)
 
     def take_changes(self, claimants: Iterable[Workload]) -> list[Workload]:
         """A shape's workloads share a reason, so one is worked out for each shape that has had a try."""
         held, were_held = dict.fromkeys(self._planner.holds), self._held
         retried, newcomers = self._agenda.retried, self._roster.untold
+        if self._gate.closed:
+            retried |= dict.fromkeys(self._agenda.awaiting_a_turn)
         self._held, self._agenda.retried, self._roster.untold = held, {}, {}
         newcomers |= {each: None for each in held | were_held if (each in held) != (each in were_held)}
 
@@ -50,11 +54,11 @@ class Explainer:
         for workload in newcomers:
             if workload.lane and (queue := workload.local.queue):
                 shapes[workload.shape] = queue
-                (self._roster.untold if self._agenda.unsettled(queue) else changed)[workload] = None
+                (self._roster.untold if self._about_to_try(queue) else changed)[workload] = None
             elif not workload.holds_quota and workload.key in self._roster.workloads:
                 changed[workload] = None
         for shape, queue in shapes.items():
-            if self._agenda.unsettled(queue):
+            if self._about_to_try(queue):
                 self._agenda.retried[queue] = None
                 continue
             ordinary = (each for lane in shape.lanes.values() for each in lane.workloads if each not in held)
@@ -63,6 +67,9 @@ class Explainer:
                 shape.reported = kind
                 changed |= dict.fromkeys(shape.workloads())
         return list(changed)
+
+    def _about_to_try(self, queue: ClusterQueue) -> bool:
+        return self._agenda.unsettled(queue) and not self._gate.closed
 
     def _why_blocked(self, queue: ClusterQueue, workload: Workload) -> Reason:
         if reserved := self._reserved(queue, workload):
@@ -75,6 +82,8 @@ class Explainer:
         if isinstance(cause, reasons.KeptForAnotherQueue) and (holds := self._planner.access.holds_against(workload)):
             until = min(hold.backfill_until for hold in holds)
             return reasons.HeldForAnother(until if until > self._agenda.now else None)
+        if self._gate.unready and isinstance(cause, reasons.KeptForAnotherQueue):
+            return reasons.AwaitingReadiness(len(self._gate.unready))
         return cause
 
     def _reserved(self, queue: ClusterQueue, workload: Workload) -> Reason | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import count
 
 from vez.engine.catalog import Catalog
+from vez.engine.gate import Gate
 from vez.engine.nodes import HOSTNAME, Fleet, Node, Pod, add, footprint
 from vez.engine.policy.books import Books
 from vez.engine.queues import ClusterQueue, LocalQueue
@@ -16,10 +17,17 @@ from vez.engine.workload import Booking, Seat, State, Workload
 
 class Ledger:
     def __init__(
-        self, fleet: Fleet, catalog: Catalog, decay: Decay | None, books: Books, leaving: dict[Workload, None]
+        self,
+        fleet: Fleet,
+        catalog: Catalog,
+        decay: Decay | None,
+        books: Books,
+        gate: Gate,
+        leaving: dict[Workload, None],
     ) -> None:
         self.leaving = leaving
         self._books = books
+        self._gate = gate
         self.charged: dict[LocalQueue, None] = {}
         self.decay = decay
         self._fleet = fleet
@@ -29,16 +37,52 @@ class Ledger:
     def open(self, workload: Workload, booking: Booking, admission: Admission, since: float) -> None:
         workload.state, workload.booking, workload.admission = State.ADMITTED, booking, admission
         workload.admitted = (since, next(self._admissions))
+        self._gate.set_ready(workload, False)
+        self._put(workload)
+        self._books.start(workload)
+
+    def amend(self, workload: Workload, admission: Admission) -> Booking:
+        """Change what a workload holds, and nothing else about it. Returns the booking that it had."""
+        before, lent_until = workload.booking, workload.lent_until
+        nodes = self._lift(workload)
+        self._books.end(workload)
+        workload.booking, workload.admission = self.read(workload.spec, admission), admission
+        self._put(workload)
+        pinned = all(part.levels[-1] == HOSTNAME for part in admission.pod_sets if part.levels)
+        for node in nodes:
+            for pod in node.pods.values():
+                if pod.workload == workload.key and not pod.leaving and not pinned:
+                    self.follow(workload, pod)
+            node.recount()
+        self._books.start(workload)
+        workload.lent_until = min(workload.lent_until, lent_until)
+        return before
+
+    def _put(self, workload: Workload) -> None:
+        booking = workload.booking
         booking.put()
-        booking.queue.enlist(workload)
+        if workload.state is State.ADMITTED:
+            booking.queue.enlist(workload)
         self._count(workload, 1)
         for node, amounts, pods, _ in booking.seats:
             add(node.booked.setdefault(workload.key, {}), amounts, pods)
             if node.pods:
                 node.recount()
-        self._books.start(workload)
+
+    def _lift(self, workload: Workload) -> list[Node]:
+        """Returns its nodes, which the caller must recount."""
+        booking = workload.booking
+        if workload.state is State.ADMITTED:
+            booking.queue.dismiss(workload)
+        self._count(workload, -1)
+        booking.lift()
+        nodes = list(dict.fromkeys(seat.node for seat in booking.seats))
+        for node in nodes:
+            del node.booked[workload.key]
+        return nodes
 
     def mark_leaving(self, workload: Workload) -> None:
+        self._gate.set_ready(workload, True)
         workload.booking.queue.dismiss(workload)
         workload.state = State.LEAVING
         self.leaving[workload] = None
@@ -49,13 +93,9 @@ class Ledger:
 
     def close(self, workload: Workload) -> Booking:
         booking, evicted = workload.booking, workload.state is not State.ADMITTED
-        if not evicted:
-            booking.queue.dismiss(workload)
+        self._gate.set_ready(workload, True)
         self.leaving.pop(workload, None)
-        self._count(workload, -1)
-        booking.lift()
-        for node in dict.fromkeys(seat.node for seat in booking.seats):
-            del node.booked[workload.key]
+        for node in self._lift(workload):
             if node.pods:
                 # The pod watch may lag behind. If these pods counted meanwhile, the preemptor would evict again.
                 for key, pod in node.pods.items() if evicted else ():
@@ -117,7 +157,9 @@ class Ledger:
 
     def _seats(self, part: PodSetAdmission, sort: Seat) -> list[Seat]:
         if part.levels[-1] == HOSTNAME:
-            return [sort._replace(node=self._fleet.host(values[-1]), pods=pods) for values, pods in part.domains]
+            return [
+                sort._replace(node=self._fleet.host(values[-1]), pods=pods) for values, pods in part.domains if pods
+            ]
         # The admission names racks or the like, so any nodes there will do until the pods show up.
         flavors = [self._catalog.flavors[name] for name in part.flavors.values() if name in self._catalog.flavors]
         nodes = next((flavor.tree.nodes for flavor in flavors if flavor.levels), [])

@@ -57,6 +57,7 @@ class Node:
         "capacity",
         "ceilings",
         "free",
+        "hostname",
         "labels",
         "name",
         "openings",
@@ -68,6 +69,8 @@ class Node:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.hostname = name
+        """Its last known label, by which admissions name it."""
         self.labels: dict[str, str] = {}
         self.taints: tuple[core.Taint, ...] = ()
         self.usable = False
@@ -176,6 +179,10 @@ class Fleet:
             self.nodes[name] = Node(name)
         return self.nodes[name]
 
+    def find(self, name: str) -> Node | None:
+        """By its name, or else its hostname."""
+        return self.nodes.get(name) or self._by_hostname.get(name)
+
     def host(self, hostname: str) -> Node:
         return self._by_hostname.get(hostname) or self.node(hostname)
 
@@ -188,10 +195,11 @@ class Fleet:
         node = self.node(name)
         if state == (node.labels, node.taints, node.usable, node.allocatable):
             return False
-        self._by_hostname.pop(node.labels.get(HOSTNAME, name), None)
         node.labels, node.taints, node.usable, node.allocatable = state
         if node.labels:
-            self._by_hostname[node.labels.get(HOSTNAME, name)] = node
+            self._forget_hostname(node)
+            node.hostname = node.labels.get(HOSTNAME, name)
+            self._by_hostname[node.hostname] = node
         node.recount(changed=True)
         return True
 
@@ -207,3 +215,8 @@ class Fleet:
     def discard_if_gone(self, node: Node) -> None:
         if not (node.labels or node.allocatable or node.booked or node.pods or node.ceilings):
             self.nodes.pop(node.name, None)
+            self._forget_hostname(node)
+
+    def _forget_hostname(self, node: Node) -> None:
+        if self._by_hostname.get(node.hostname) is node:
+            del self._by_hostname[node.hostname]

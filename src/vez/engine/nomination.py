@@ -13,6 +13,7 @@ from vez.engine.flavors import FlavorChoice
 from vez.engine.policy.thrift import Thrift
 from vez.engine.queues import ClusterQueue, Flavor
 from vez.engine.spec import FlavorResource
+from vez.engine.tariff import Tariff
 from vez.engine.victims import classic, fair
 from vez.engine.victims.search import Victims, VictimSearch, evicts_above
 from vez.engine.waiting import Shape
@@ -41,21 +42,21 @@ class Nomination:
 
 
 class Nominator:
-    def __init__(self, strategies: Sequence[str], excluded: tuple[str, ...]) -> None:
+    def __init__(self, strategies: Sequence[str], tariff: Tariff) -> None:
         self.strategies = strategies
         """Fair sharing's preemption strategies. Empty without fair sharing."""
         self.era = 0
         """Counts the ends of workloads and the changes of configuration."""
         self.thrift: Thrift | None = None
         """Set for the nomination of a workload under cheap preemption."""
-        self._excluded = excluded
+        self.tariff = tariff
 
     def demand(self, queue: ClusterQueue, shape: Shape, counts: tuple[int, ...] | None = None) -> Demand:
         """What the shape asks for, in full unless other pod counts are given."""
         demand = shape.demands.get(counts)
         if demand is None:
             pods = counts or [pod_set.count for pod_set in shape.pod_sets]
-            demand = shape.demands[counts] = Demand(queue, shape.pod_sets, pods, self._excluded)
+            demand = shape.demands[counts] = Demand(queue, shape.pod_sets, pods, self.tariff)
         return demand
 
     def least_demand(self, queue: ClusterQueue, shape: Shape) -> Demand:
@@ -66,7 +67,7 @@ class Nominator:
         if workload.lane:
             return self.least_demand(queue, workload.shape)
         pod_sets = workload.spec.pod_sets
-        return Demand(queue, pod_sets, [each.min_count or each.count for each in pod_sets], self._excluded)
+        return Demand(queue, pod_sets, [each.least for each in pod_sets], self.tariff)
 
     def hopeless(self, queue: ClusterQueue, shape: Shape) -> bool:
         """A quick test that is only true if a nomination would find nothing."""
@@ -103,7 +104,7 @@ class Nominator:
     ) -> Nomination:
         """Partial admission: all pod sets shrink in step, by as little as lets the workload start."""
         full = self._any_flavor(workload, self.demand(queue, shape), avoid, evict)
-        slack = [pod_set.count - (pod_set.min_count or pod_set.count) for pod_set in shape.pod_sets]
+        slack = [pod_set.count - pod_set.least for pod_set in shape.pod_sets]
         if full.booking or not (steps := sum(slack)):
             return full
 

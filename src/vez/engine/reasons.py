@@ -64,6 +64,13 @@ class NotBefore(Reason, frozen=True):
         return f"It is not to start before {times.format_time(self.at)}, by its annotation vez.dev/not-before"
 
 
+class BackingOff(Reason, frozen=True):
+    until: float
+
+    def __str__(self) -> str:
+        return f"It is backing off after an eviction, and queues again at {times.format_time(self.until)}"
+
+
 class ResourceNotCovered(Reason, frozen=True):
     resource: str
     cluster_queue: str
@@ -179,6 +186,17 @@ class BehindStrictHead(Reason, frozen=True):
 class KeptForAnotherQueue(Reason, frozen=True):
     def __str__(self) -> str:
         return "It would fit, but the free quota is kept for the blocked first workload of another queue in its cohort"
+
+
+class AwaitingReadiness(Reason, frozen=True):
+    condition: ClassVar[str] = "Waiting"
+    workloads: int
+
+    def __str__(self) -> str:
+        return (
+            f"It would fit, but the pods of {_count(self.workloads, 'admitted workload')} are not ready yet, "
+            "and waitForPodsReady.blockAdmission admits nothing until they are"
+        )
 
 
 class AwaitingVictims(Reason, frozen=True):

@@ -6,12 +6,13 @@ from itertools import count
 
 from vez.engine import reasons
 from vez.engine.agenda import Agenda
+from vez.engine.alarms import Alarms
 from vez.engine.catalog import Catalog
 from vez.engine.ledger import Ledger
 from vez.engine.policy.books import Books
 from vez.engine.queues import LocalQueue
 from vez.engine.scheduler import Scheduler
-from vez.engine.spec import EvictionReason, WorkloadSpec
+from vez.engine.spec import Admission, EvictionReason, WorkloadSpec
 from vez.engine.workload import State, Workload
 
 
@@ -26,6 +27,7 @@ class Roster:
         self._agenda = agenda
         self._scheduler = scheduler
         self._arrivals = count()
+        self._backoffs = Alarms()
 
     def enter(self, spec: WorkloadSpec) -> Workload:
         """Record a new or changed workload. Unless it holds quota, it is left aside for the caller to `file`."""
@@ -67,6 +69,7 @@ class Roster:
         del self.workloads[workload.key]
         self.untold.pop(workload, None)
         self._books.deadlines.forget(workload)
+        self._backoffs.cancel(workload)
         workload.local.leave(workload)
         self._catalog.discard_if_gone(workload.local)
 
@@ -86,6 +89,8 @@ class Roster:
             self.set_aside(workload)
             if queue and isinstance(obstacle, reasons.NotBefore):
                 self._books.postpone(workload, queue)
+            elif isinstance(obstacle, reasons.BackingOff):
+                self._backoffs.set(workload, obstacle.until)
             self.untold[workload] = None
         elif workload.state is State.ASIDE or (workload.lane and not self._books.in_place(workload, queue)):
             self.set_aside(workload)
@@ -105,14 +110,22 @@ class Roster:
         selector = local.queue.spec.namespace_selector
         if selector is None or not selector.matches(self._catalog.labels_of(local.namespace)):
             return reasons.NamespaceNotSelected(local.namespace, local.queue.name)
+        if workload.spec.backoff_until and workload.spec.backoff_until > self._agenda.now:
+            return reasons.BackingOff(workload.spec.backoff_until)
         rules, not_before = local.queue.rules, workload.spec.timing.not_before
         if not_before and rules and rules.spec.deadlines.enabled and not_before > self._agenda.now:
             return reasons.NotBefore(not_before)
         return None
 
+    @property
+    def next_timer(self) -> float:
+        return min(self._backoffs.next_timer, self._books.deadlines.alarms.next_timer)
+
     def ring_alarms(self) -> None:
-        """For the workloads whose not-before has come, or whose standing with their deadline changes."""
-        for workload in self._books.deadlines.take_due(self._agenda.now):
+        """For the workloads whose backoff or not-before has passed, or whose standing with their deadline changes."""
+        for workload in self._backoffs.take_due(self._agenda.now):
+            self.file(workload)
+        for workload in self._books.deadlines.alarms.take_due(self._agenda.now):
             if workload.state is State.ASIDE and not self.obstacle(workload):
                 self.file(workload)
             else:
@@ -144,6 +157,10 @@ class Roster:
             self._agenda.evicting(booking.queue)
             self._scheduler.stop_waiting_for(workload)
 
+    def rebook(self, workload: Workload, admission: Admission) -> None:
+        before = self._ledger.amend(workload, admission)
+        self._agenda.freed(before.queue, (seat.node for seat in before.seats))
+
     def _move(self, workload: Workload, local: LocalQueue) -> None:
         workload.local.leave(workload)
         self._catalog.discard_if_gone(workload.local)
@@ -152,7 +169,8 @@ class Roster:
 
 
 def _same_need(one: WorkloadSpec, other: WorkloadSpec) -> bool:
-    same = all(getattr(one, name) == getattr(other, name) for name in ("pod_sets", "queue", "priority", "active"))
+    fields = ("pod_sets", "queue", "priority", "active", "backoff_until")
+    same = all(getattr(one, name) == getattr(other, name) for name in fields)
     return same and one.timing.not_before == other.timing.not_before
 
 

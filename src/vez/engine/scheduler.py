@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from vez.engine import turns
+from vez.engine import grounds, turns
 from vez.engine.agenda import Agenda
+from vez.engine.gate import Gate
 from vez.engine.ledger import Ledger
 from vez.engine.nomination import Nomination, Nominator
 from vez.engine.policy.books import Books
@@ -19,7 +20,10 @@ from vez.engine.workload import Booking, State, Workload, lifted
 
 
 class Scheduler:
-    def __init__(self, ledger: Ledger, agenda: Agenda, nominator: Nominator, planner: Planner, books: Books) -> None:
+    def __init__(
+        self, ledger: Ledger, agenda: Agenda, nominator: Nominator, planner: Planner, books: Books, gate: Gate
+    ) -> None:
+        self._gate = gate
         self._planner = planner
         self._books = books
         self._sieve = Sieve(nominator, planner)
@@ -35,6 +39,9 @@ class Scheduler:
 
     def cycle(self) -> None:
         """Give the head of each queue one try."""
+        if self._gate.closed:
+            self._planner.refresh()
+            return
         if self.due:
             self._serve_claimant(next(iter(self.due)))
             return
@@ -139,6 +146,9 @@ class Scheduler:
     def _try(self, nomination: Nomination, contended: bool, reserved: bool) -> None:
         """Carry a nomination out, unless an earlier head of this cycle took its room or its victims."""
         workload, queue = nomination.workload, nomination.queue
+        if contended and self._gate.closed:
+            self._agenda.stir(queue)
+            return
         still_fits = not contended or self._still_fits(nomination)
         # Even where it still fits, the heads before it may have used up what the holds leave spare.
         if not still_fits or (contended and self._planner.access.restricted):
@@ -184,10 +194,13 @@ class Scheduler:
         workload.state, workload.booking = State.CLAIMING, booking
         workload.victims = set(nomination.victims or self._leaving_near(queue))
         self.claimants[workload] = queue.claimants[workload] = None
+        now, fair_sharing = self._agenda.now, bool(self._nominator.strategies)
+        inputs = {victim: grounds.inputs(nomination, victim, now, fair_sharing) for victim in nomination.victims}
         booking.put()
         for victim, reason in nomination.victims.items():
             victim.evicted_by = (victim.evicted_by or {}) | {workload.key: self._nominator.era}
-            self.evict(victim, "Preempted", Preemption(reason, workload.key, queue.path, victim.booking.queue.path))
+            preemption = Preemption(reason, workload.key, queue.path, victim.booking.queue.path, inputs[victim])
+            self.evict(victim, "Preempted", preemption)
 
     def evict(self, workload: Workload, reason: EvictionReason, preemption: Preemption | None = None) -> None:
         self._ledger.mark_leaving(workload)

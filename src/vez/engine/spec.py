@@ -56,6 +56,16 @@ class PodSet(Struct, frozen=True, cache_hash=True):
     topology: TopologyRequest | None = None
     """None unless the user asked for topology. `TopologyRequest()` is an explicit "unconstrained"."""
 
+    @property
+    def least(self) -> int:
+        """The fewest pods that it can start with."""
+        return min(self.min_count or self.count, self.count)
+
+    @property
+    def gpus(self) -> int:
+        """Of one pod."""
+        return sum(amount for name, amount in self.requests if is_gpu(name))
+
 
 class Timing(Struct, frozen=True):
     """What a job says about time. Only a Policy acts on it."""
@@ -89,6 +99,12 @@ class WorkloadSpec(Struct, frozen=True):
     """Where a Policy looks for the team and the user."""
     evictions: int = 0
     """How often it has been preempted, as far as is recorded."""
+    backoff_until: float = 0
+    """It is out of its queue until then."""
+    name: str = ""
+    """Of its Workload."""
+    priority_class: str = ""
+    """The name of the class that its priority comes from, of either kind."""
 
     @property
     def gpus(self) -> int:
@@ -128,12 +144,34 @@ PreemptionReason = Literal[
 ]
 
 
+class PreemptionInputs(Struct, frozen=True):
+    """How things stood just before the decision."""
+
+    preemptor_priority: int
+    victim_priority: int
+    preemptor_gpus: int
+    victim_gpus: int
+    lost_gpu_seconds: float
+    """The victim's work since its last checkpoint."""
+    flavor: str
+    resource: str
+    """The quota that was fought over. Usage and nominal quota are of this one, in each side's ClusterQueue."""
+    preemptor_usage: int
+    preemptor_nominal: int
+    victim_usage: int
+    victim_nominal: int
+    preemptor_share: int | None
+    victim_share: int | None
+    """The weighted shares of the two ClusterQueues, under fair sharing."""
+
+
 class Preemption(Struct, frozen=True):
     reason: PreemptionReason
     preemptor: str
     preemptor_path: str
     """Its cohorts and ClusterQueue, such as /org/research/team-a."""
     victim_path: str
+    inputs: PreemptionInputs | None = None
 
 
 class Evict(Struct, frozen=True):

@@ -111,7 +111,7 @@ class Shape:
         self.least: tuple[int, ...] | None = None
         """The fewest pods that it takes, if that is fewer than it asks for."""
         if any(pod_set.min_count for pod_set in pod_sets):
-            self.least = tuple(pod_set.min_count or pod_set.count for pod_set in pod_sets)
+            self.least = tuple(pod_set.least for pod_set in pod_sets)
         self.shortest = math.inf
         """None of its workloads is trusted to end in less time."""
         self.needs: Sequence[Threshold] = ()

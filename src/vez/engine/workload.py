@@ -138,6 +138,12 @@ class Workload:
         return self.state in (State.ADMITTED, State.LEAVING, State.STUCK)
 
     @property
+    def gpus_held(self) -> int:
+        """By the pods that it is admitted with, however those are charged."""
+        counts = {part.name: part.count for part in self.admission.pod_sets} if self.admission else {}
+        return sum(pod_set.gpus * counts.get(pod_set.name, 0) for pod_set in self.spec.pod_sets)
+
+    @property
     def latest_start(self) -> float:
         """For its deadline."""
         deadline = self.spec.timing.deadline

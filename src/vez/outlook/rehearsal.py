@@ -179,8 +179,9 @@ class Rehearsal:
 
 
 def _last_appointment(snapshot: Snapshot) -> float:
-    """The last moment at which something is known to fall due: a not-before, or the end of a Reservation."""
+    """The last moment at which something is known to fall due: a not-before, or the end of some wait."""
     moments = [snapshot.now, *(entry.spec.timing.not_before or 0.0 for entry in snapshot.entries)]
+    moments += (entry.spec.backoff_until for entry in snapshot.entries)
     for each in snapshot.objects:
         if isinstance(each, Reservation):
             try:

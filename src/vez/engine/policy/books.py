@@ -128,7 +128,9 @@ class Books:
         self._planner.ended(workload)
 
     def learn(self, workload: Workload) -> None:
-        """It has run to its end."""
+        """It has run to its end. How long a service was kept says nothing of how long its user's jobs run."""
+        if workload.spec.timing.endless:
+            return
         seconds = workload.done + self._agenda.now - workload.admitted[0]
         self.predictor.learn(workload.spec, _user(workload), seconds)
         likes = self._likes.get(_kinship(workload))

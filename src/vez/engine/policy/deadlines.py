@@ -7,9 +7,8 @@ any other job does, so that it makes no others late.
 from __future__ import annotations
 
 import math
-from heapq import heapify, heappop, heappush
-from itertools import count
 
+from vez.engine.alarms import Alarms
 from vez.engine.spec import Lateness
 from vez.engine.waiting import Account, Rank
 from vez.engine.workload import Workload
@@ -27,10 +26,8 @@ class Deadlines:
         self.late: dict[Workload, Lateness] = {}
         self._told: set[Workload] = set()
         self._changed: dict[Workload, None] = {}
-        self._alarms: list[tuple[float, int, Workload]] = []
-        self._set: dict[Workload, int] = {}
-        """Which of its alarms counts."""
-        self._serial = count()
+        self.alarms = Alarms()
+        """When each is to be assessed again."""
 
     def assess(self, workload: Workload, now: float, planned: float = 0.0) -> bool:
         """Work out whether it is late, and when to look again. Returns whether its slack is running out."""
@@ -59,7 +56,7 @@ class Deadlines:
         self._judge(workload, start + _known_duration(workload))
 
     def clear(self, workload: Workload) -> None:
-        self._set.pop(workload, None)
+        self.alarms.cancel(workload)
         if self.late.pop(workload, None):
             self._note(workload)
 
@@ -72,20 +69,6 @@ class Deadlines:
         changed, self._changed = self._changed, {}
         self._told.symmetric_difference_update(changed)
         return list(changed)
-
-    @property
-    def next_timer(self) -> float:
-        alarms = self._alarms
-        while alarms and self._set.get(alarms[0][2]) != alarms[0][1]:
-            heappop(alarms)
-        return alarms[0][0] if alarms else math.inf
-
-    def take_due(self, now: float) -> list[Workload]:
-        """Those that are to be assessed again."""
-        due = []
-        while self.next_timer <= now:
-            due.append(heappop(self._alarms)[2])
-        return due
 
     def _judge(self, workload: Workload, finish: float) -> None:
         deadline = workload.spec.timing.deadline
@@ -102,13 +85,10 @@ class Deadlines:
             self._changed[workload] = None
 
     def _set_alarm(self, workload: Workload, now: float, *moments: float) -> None:
-        self._set.pop(workload, None)
         if ahead := [moment for moment in moments if moment > now]:
-            serial = self._set[workload] = next(self._serial)
-            heappush(self._alarms, (min(ahead), serial, workload))
-        if len(self._alarms) > 2 * len(self._set) + 1024:
-            self._alarms = [alarm for alarm in self._alarms if self._set.get(alarm[2]) == alarm[1]]
-            heapify(self._alarms)
+            self.alarms.set(workload, min(ahead))
+        else:
+            self.alarms.cancel(workload)
 
 
 def _known_duration(workload: Workload) -> float:
