@@ -7,19 +7,62 @@ CEL as well, they would exist twice, and the API server would run them on every 
 import copy
 from typing import Any
 
-from vez.api import kinds, schema
+from vez.api import kinds, names, schema, v1beta1
 from vez.api.served import SERVED, Served
+from vez.api.v1beta1 import schemas as older_schemas
+
+Json = dict[str, Any]
+
+CONVERSION_ANNOTATION = f"{names.VEZ_GROUP}/conversion"
+"""With the value `true`, it lets a controller point the CRD's conversion at itself."""
+CONVERSION_PATH = "/convert"
+
+_NO_CONTROLLER_YET = {"service": {"namespace": "kube-system", "name": "vez-has-not-started"}}
+"""Until a controller starts, v1beta1 fails with this name in the message. With no webhook it would go unconverted."""
+
+IN_V1BETA1 = frozenset(kinds.KUEUE_KINDS) - {kinds.WORKLOAD}
+"""The API server keeps a watch cache for each version of a CRD, served or not, and fills it by calling the webhook on
+every write. Queues can afford that, while for Workloads it would slow every admission."""
 
 
-def definitions() -> list[dict[str, Any]]:
-    """Every CRD that vez needs, ready to be created."""
-    return [definition(served) for served in SERVED]
+def definitions(webhook: Json = _NO_CONTROLLER_YET) -> list[Json]:
+    """Every CRD that vez needs, ready to be created. `webhook` is a clientConfig without a path."""
+    return [definition(served, webhook) for served in SERVED]
 
 
-def definition(served: Served) -> dict[str, Any]:
+def definition(served: Served, webhook: Json = _NO_CONTROLLER_YET) -> Json:
     kind = served.kind
-    root = copy.deepcopy(schema.of(kind.model))
-    version: dict[str, Any] = {"name": kind.version, "served": True, "storage": True}
+    metadata: Json = {"name": f"{kind.plural}.{kind.group}", "labels": {"app.kubernetes.io/name": "vez"}}
+    spec: Json = {
+        "group": kind.group,
+        "scope": "Namespaced" if kind.namespaced else "Cluster",
+        "names": {
+            "kind": kind.name,
+            "listKind": f"{kind.name}List",
+            "plural": kind.plural,
+            "singular": kind.name.lower(),
+            "shortNames": list(served.short_names),
+        },
+        "versions": [_version(served, kind.version, copy.deepcopy(schema.of(kind.model)))],
+    }
+    if kind in IN_V1BETA1:
+        metadata["annotations"] = {CONVERSION_ANNOTATION: "true"}
+        spec["versions"].append(_older_version(served))
+        spec["conversion"] = conversion(webhook)
+    return {"apiVersion": kinds.CRD.api_version, "kind": kinds.CRD.name, "metadata": metadata, "spec": spec}
+
+
+def conversion(webhook: Json) -> Json:
+    """A CRD's `spec.conversion`, as the API server gives it back."""
+    if "url" in webhook:
+        address = webhook | {"url": webhook["url"] + CONVERSION_PATH}
+    else:
+        address = webhook | {"service": {"port": 443} | webhook["service"] | {"path": CONVERSION_PATH}}
+    return {"strategy": "Webhook", "webhook": {"clientConfig": address, "conversionReviewVersions": ["v1"]}}
+
+
+def _version(served: Served, name: str, root: Json) -> Json:
+    version: Json = {"name": name, "served": True, "storage": name == served.kind.version}
     if "status" in root["properties"]:
         version["subresources"] = {"status": {}}
     if served.columns:
@@ -29,22 +72,12 @@ def definition(served: Served) -> dict[str, Any]:
         ]
     if served.selectable:
         version["selectableFields"] = [{"jsonPath": path} for path in served.selectable]
-    version["schema"] = {"openAPIV3Schema": root}
-    metadata: dict[str, Any] = {"name": f"{kind.plural}.{kind.group}", "labels": {"app.kubernetes.io/name": "vez"}}
-    return {
-        "apiVersion": kinds.CRD.api_version,
-        "kind": kinds.CRD.name,
-        "metadata": metadata,
-        "spec": {
-            "group": kind.group,
-            "scope": "Namespaced" if kind.namespaced else "Cluster",
-            "names": {
-                "kind": kind.name,
-                "listKind": f"{kind.name}List",
-                "plural": kind.plural,
-                "singular": kind.name.lower(),
-                "shortNames": list(served.short_names),
-            },
-            "versions": [version],
-        },
-    }
+    return version | {"schema": {"openAPIV3Schema": root}}
+
+
+def _older_version(served: Served) -> Json:
+    version = _version(served, v1beta1.VERSION, older_schemas.of(served.kind))
+    for column in version.get("additionalPrinterColumns", ()):
+        column["jsonPath"] = column["jsonPath"].replace(".spec.cohortName", ".spec.cohort")
+    version.pop("selectableFields", None)  # The API server refuses the same ones under two schemas.
+    return version | {"deprecated": True}

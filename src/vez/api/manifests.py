@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vez.api import documents
+from vez.api import documents, v1beta1
 from vez.api.verdict import Verdict, nearest, show
 from vez.errors import UserError
 
@@ -37,7 +37,7 @@ class Manifest(documents.Document):
 
 
 def read(*paths: str | Path) -> list[Manifest]:
-    """Every object in these files and folders, in order, with each `List` replaced by its items.
+    """Every object in these files and folders, in order, with each `List` replaced by its items, and in v1beta2.
 
     Any problem, and a path without a single object, is a UserError that names the place and the fix.
     """
@@ -97,6 +97,7 @@ def _objects(document: documents.Document) -> Iterator[Manifest]:
         "generateName" if "generateName" in metadata and "name" not in metadata else "name",
         "metadata.",
     )
+    v1beta1.upgrade(body)
     yield Manifest(body, document.path, document.line, document.lines)
 
 

@@ -1,14 +1,11 @@
 """The controller's Prometheus metrics, and where they are served."""
 
 import collections
-import contextlib
-import errno
 import logging
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 
-from aiohttp import web
-from prometheus_client import CollectorRegistry, Counter, exposition
+from prometheus_client import CollectorRegistry, Counter
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -20,11 +17,9 @@ from vez.controller.mirror import Mirror
 from vez.controller.ticket import Ticket
 from vez.controller.transitions import DEADLINE_AT_RISK, holds
 from vez.engine.spec import Decision, WorkloadSpec
-from vez.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_LOOPBACK = "127.0.0.1"
 _QUEUE = ("namespace", "local_queue")
 
 REGISTRY = CollectorRegistry()
@@ -84,37 +79,3 @@ class Gauges(Collector):
         for queue, count in late.items():
             gauge.add_metric(queue, count)
         yield gauge
-
-
-@contextlib.asynccontextmanager
-async def serving(config: Configuration) -> AsyncIterator[None]:
-    """On loopback unless a host is given, and on a free port unless one is."""
-    address = config.metrics.address() if config.metrics else ("", 0)
-    app = web.Application()
-    app.router.add_get("/metrics", _scrape)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        if address:
-            await _listen(runner, *address)
-        yield
-    finally:
-        await runner.cleanup()
-
-
-async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
-    try:
-        await web.TCPSite(runner, host or _LOOPBACK, port).start()
-    except OSError as error:
-        if error.errno != errno.EADDRINUSE:
-            raise UserError(f"cannot serve the metrics: {error.strerror}. Choose another metrics.bindAddress") from None
-        # Replicas on one machine share a configuration, and each has metrics of its own.
-        log.warning("metrics.bindAddress: port %d is taken, so the metrics are served on another", port)
-        await web.TCPSite(runner, host or _LOOPBACK, 0).start()
-    host, port, *_ = runner.addresses[0]
-    log.info("serving metrics at http://%s:%d/metrics", f"[{host}]" if ":" in host else host, port)
-
-
-async def _scrape(request: web.Request) -> web.Response:
-    encode, content_type = exposition.choose_encoder(request.headers.get("Accept", ""))
-    return web.Response(body=encode(REGISTRY), headers={"Content-Type": content_type})

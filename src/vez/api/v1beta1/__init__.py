@@ -1,0 +1,11 @@
+"""Kueue's older API version. Everything else in vez knows only v1beta2.
+
+objects          an object from one version to the other
+schemas          what the CRDs say of v1beta1
+configuration    a Configuration file
+"""
+
+from vez.api.v1beta1.configuration import upgrade_configuration
+from vez.api.v1beta1.objects import API_VERSION, VERSION, convert, upgrade
+
+__all__ = ["API_VERSION", "VERSION", "convert", "upgrade", "upgrade_configuration"]
