@@ -2,7 +2,7 @@
 
 import msgspec
 
-from vez.api import config, core, policy, quantity, queues, reservation, times
+from vez.api import config, core, incidents, policy, quantity, queues, reservation, times
 from vez.api.model import from_dict
 from vez.engine import Engine
 from vez.engine.spec import Admit, NodeConstraints, PodSet, Slice, TopologyRequest, WorkloadSpec
@@ -20,6 +20,7 @@ def model(manifest):
         getattr(queues, manifest["kind"], None)
         or getattr(policy, manifest["kind"], None)
         or getattr(reservation, manifest["kind"], None)
+        or getattr(incidents, manifest["kind"], None)
         or getattr(core, manifest["kind"]),
     )
 
@@ -30,6 +31,10 @@ def manifest(kind, name, **spec):
 
 def reserve(name, start, end, **spec):
     return manifest("Reservation", name, start=times.format_time(start), end=times.format_time(end), **spec)
+
+
+def boost(key, until):
+    return manifest("Boost", key, namespace="ns", workload=key, until=times.format_time(until), reason="a demo")
 
 
 def quota(**flavors):
@@ -73,6 +78,11 @@ class World:
             self.engine.apply(model(each))
         return self.settle()
 
+    def delete(self, *manifests):
+        for each in manifests:
+            self.engine.delete(model(each))
+        return self.settle()
+
     def queue(self, name, groups, **spec):
         """A ClusterQueue and a LocalQueue of that name."""
         groups = quota(gpu=groups) if isinstance(groups, int) else groups
@@ -91,7 +101,7 @@ class World:
         """A number stands for one pod of so many GPUs."""
         pod_sets = tuple(pods(1, each) if isinstance(each, int) else each for each in pod_sets)
         self.wait(1)
-        self.specs[key] = WorkloadSpec(key, namespace, queue, pod_sets, priority, self.now, **more)
+        self.specs[key] = WorkloadSpec(key, namespace, queue, pod_sets, priority, self.now, name=key, **more)
         self.engine.submit(self.specs[key])
         return self.settle()
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from vez.api import core, memory, names, policy, queues, report, reservation, workload
+from vez.api import core, incidents, memory, names, policy, queues, report, reservation, workload
 from vez.api.model import Model
 
 M = TypeVar("M", bound=Model, covariant=True)
@@ -44,6 +44,8 @@ WORKLOAD = _kueue(workload.Workload, "workloads", namespaced=True)
 
 POLICY = Kind("Policy", names.VEZ_GROUP, names.VEZ_VERSION, "policies", False, policy.Policy)
 RESERVATION = Kind("Reservation", names.VEZ_GROUP, names.VEZ_VERSION, "reservations", False, reservation.Reservation)
+PAUSE = Kind("Pause", names.VEZ_GROUP, names.VEZ_VERSION, "pauses", False, incidents.Pause)
+BOOST = Kind("Boost", names.VEZ_GROUP, names.VEZ_VERSION, "boosts", False, incidents.Boost)
 POLICY_MEMORY = Kind("PolicyMemory", names.VEZ_GROUP, names.VEZ_VERSION, "policymemories", False, memory.PolicyMemory)
 QUEUE_REPORT = Kind("QueueReport", names.VEZ_GROUP, names.VEZ_VERSION, "queuereports", True, report.QueueReport)
 
@@ -90,7 +92,7 @@ KUEUE_KINDS: tuple[Kind[Any], ...] = (
     ADMISSION_CHECK,
     WORKLOAD,
 )
-VEZ_SETTINGS: tuple[Kind[Any], ...] = (POLICY, RESERVATION)
+VEZ_SETTINGS: tuple[Kind[Any], ...] = (POLICY, RESERVATION, PAUSE, BOOST)
 """Those of our own kinds that an administrator writes, and that the engine reads."""
 VEZ_KINDS: tuple[Kind[Any], ...] = (*VEZ_SETTINGS, POLICY_MEMORY, QUEUE_REPORT)
 _BUILT_IN: tuple[Kind[Any], ...] = (

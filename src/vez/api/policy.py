@@ -8,7 +8,19 @@ from msgspec import field
 
 from vez.api import names
 from vez.api.meta import ObjectMeta
-from vez.api.model import LABEL_KEY, UNIQUE, Count, Int32, Model, ObjectName, Schema, always
+from vez.api.model import (
+    LABEL_KEY,
+    UNIQUE,
+    Count,
+    Int32,
+    Model,
+    ObjectName,
+    Positive,
+    Schema,
+    ShortName,
+    always,
+    keyed_by,
+)
 
 API_VERSION = f"{names.VEZ_GROUP}/{names.VEZ_VERSION}"
 
@@ -75,6 +87,24 @@ class Deadlines(Model, kw_only=True):
     """How far urgent jobs may take a team past its fair share: the GPU-hours of the whole queue in this time."""
 
 
+class PriorityClassLimit(Model, kw_only=True):
+    name: ObjectName
+    """Of a WorkloadPriorityClass or a PriorityClass."""
+    namespaces: Annotated[list[ShortName], UNIQUE, Schema(maxItems=1000)] = []
+    """The only ones that may use it."""
+
+
+class Limits(Model, kw_only=True):
+    """They hold in the whole fleet, whichever ClusterQueues the Policy selects. Those of every Policy hold at once."""
+
+    evicted_gpus_per_minute: Positive | None = field(default=None, name="evictedGPUsPerMinute")
+    """The most GPUs that preemption may take in any minute. A larger preemption waits for a minute without any."""
+    priority_classes: Annotated[list[PriorityClassLimit], keyed_by("name", maxItems=256)] = []
+
+    def allows(self, priority_class: str, namespace: str) -> bool:
+        return all(namespace in each.namespaces for each in self.priority_classes if each.name == priority_class)
+
+
 class PolicySpec(Model, kw_only=True):
     cluster_queues: Annotated[list[ObjectName], UNIQUE] = []
     """Empty selects every ClusterQueue that no other Policy names."""
@@ -89,6 +119,7 @@ class PolicySpec(Model, kw_only=True):
     backfill: Backfill = field(default_factory=Backfill)
     deadlines: Deadlines = field(default_factory=Deadlines)
     preemption: CheapPreemption = field(default_factory=CheapPreemption)
+    limits: Limits = field(default_factory=Limits)
 
     def covers(self, cluster_queue: str) -> bool:
         """Whether it applies to this ClusterQueue, unless another Policy does."""

@@ -10,7 +10,7 @@ from msgspec import field
 
 from vez.api import config, times
 from vez.api.meta import ObjectMeta
-from vez.api.model import Model, Timestamp, always, one_of
+from vez.api.model import Model, Timestamp, always, from_dict, one_of, to_dict
 from vez.api.policy import API_VERSION, Span
 
 
@@ -33,7 +33,7 @@ class Cause(Model, kw_only=True):
 class Ahead(Model, kw_only=True):
     """The waiting jobs that go first for one reason."""
 
-    why: Annotated[str, one_of("Claim", "Priority", "Deadline", "PastUsage", "Smaller", "Older")]
+    why: Annotated[str, one_of("Claim", "Boost", "Priority", "Deadline", "PastUsage", "Smaller", "Older")]
     message: str
     """Completes "3 jobs ...", as in "of higher priority"."""
     count: int
@@ -154,6 +154,15 @@ class UsageDecay(Model, kw_only=True):
         )
 
 
+class Transformation(Model, kw_only=True):
+    """One of the Configuration's resources.transformations."""
+
+    input: str
+    strategy: str
+    multiply_by: str = ""
+    outputs: dict[str, str] = {}
+
+
 class Settings(Model, kw_only=True):
     """The part of the controller's Configuration that bears on decisions."""
 
@@ -161,6 +170,8 @@ class Settings(Model, kw_only=True):
     """Of fair sharing, which is off without any."""
     usage_decay: UsageDecay | None = None
     exclude_resource_prefixes: list[str] = []
+    quota_check_strategy: str = "BlockUndeclared"
+    transformations: list[Transformation] = []
 
     @classmethod
     def of(cls, source: config.Configuration) -> Settings:
@@ -169,6 +180,16 @@ class Settings(Model, kw_only=True):
             preemption_strategies=source.fair_sharing.preemption_strategies if source.fair_sharing else [],
             usage_decay=UsageDecay.of(usage) if usage else None,
             exclude_resource_prefixes=source.resources.exclude_resource_prefixes,
+            quota_check_strategy=source.resources.quota_check_strategy,
+            transformations=[
+                Transformation(
+                    input=each.input,
+                    strategy=each.strategy,
+                    multiply_by=each.multiply_by,
+                    outputs={name: str(factor) for name, factor in each.outputs.items()},
+                )
+                for each in source.resources.transformations
+            ],
         )
 
     def configuration(self) -> config.Configuration:
@@ -177,7 +198,7 @@ class Settings(Model, kw_only=True):
         return config.Configuration(
             fair_sharing=config.FairSharing(preemption_strategies=strategies) if strategies else None,
             admission_fair_sharing=decay.configuration() if decay else None,
-            resources=config.Resources(exclude_resource_prefixes=self.exclude_resource_prefixes),
+            resources=from_dict(to_dict(self), config.Resources),
         )
 
 

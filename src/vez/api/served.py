@@ -26,6 +26,8 @@ class Served:
     selectable: tuple[str, ...] = ()
 
 
+_BY = Column("By", r".metadata.annotations.vez\.dev/submitter")
+
 SERVED = (
     Served(
         kinds.CLUSTER_QUEUE,
@@ -71,6 +73,25 @@ SERVED = (
             Column("End", ".spec.end"),
             Column("Daily", ".spec.daily", "boolean"),
             Column("GPUs", ".spec.gpus", "integer"),
+        ),
+    ),
+    Served(
+        kinds.PAUSE,
+        columns=(
+            Column("Evictions Only", ".spec.evictionsOnly", "boolean"),
+            _BY,
+            Column("Reason", ".spec.reason"),
+            Column("Age", ".metadata.creationTimestamp", "date"),
+        ),
+    ),
+    Served(
+        kinds.BOOST,
+        columns=(
+            Column("Namespace", ".spec.namespace"),
+            Column("Workload", ".spec.workload"),
+            Column("Until", ".spec.until"),
+            _BY,
+            Column("Reason", ".spec.reason"),
         ),
     ),
     Served(

@@ -73,11 +73,6 @@ class Agenda:
         return min((*gathered, *self._reminders.values(), self._sweep_at), default=math.inf)
 
     @property
-    def awaiting_a_turn(self) -> list[ClusterQueue]:
-        """The queues for which something has changed since they last had one."""
-        return [queue for queue in self._catalog.queues.values() if self.unsettled(queue) or self._offers]
-
-    @property
     def moving(self) -> bool:
         """Whether the current cycle has changed anything so far."""
         return bool(self._stirred)
@@ -113,6 +108,12 @@ class Agenda:
         else:
             self.freed(queue, nodes)
             self.arrived(queue)
+
+    def wake_all(self) -> None:
+        self._wake(self._catalog.queues.values())
+
+    def doubt_reasons(self) -> None:
+        self.retried |= dict.fromkeys(self._catalog.queues.values())
 
     def remind(self, queue: ClusterQueue, at: float) -> None:
         """Have the queue try again at that time, if nothing wakes it before."""

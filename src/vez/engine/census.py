@@ -33,6 +33,8 @@ class Points(NamedTuple):
 
 class Standing(Struct, frozen=True):
     cluster_queue: str | None
+    priority: int
+    """As the engine ranks it, with a Boost and without a class that it may not use."""
     team: str | None
     """Under a Policy."""
     estimate: Estimate
@@ -88,6 +90,7 @@ class Census:
             points = Points(account.score, work / HOUR, rules.spec.order.ageing * spec.created / HOUR)
         return Standing(
             cluster_queue=queue.name if queue else None,
+            priority=workload.priority,
             team=rules.team(spec) if rules else None,
             estimate=workload.estimate if workload.lane or workload.holds_quota else self._books.foresee(workload),
             urgent=workload.urgent,

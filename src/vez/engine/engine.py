@@ -49,7 +49,14 @@ class Engine:
         self._scheduler = Scheduler(self._ledger, self._agenda, self._nominator, self._planner, self._books, self._gate)
         self._roster = Roster(self._catalog, self._ledger, self._agenda, self._scheduler, self._books)
         self._intake = Intake(
-            self._fleet, self._catalog, self._ledger, self._agenda, self._nominator, self._planner, self._roster
+            self._fleet,
+            self._catalog,
+            self._ledger,
+            self._agenda,
+            self._nominator,
+            self._planner,
+            self._roster,
+            self._gate,
         )
         self._explainer = Explainer(self._agenda, self._nominator, self._planner, self._roster, self._gate)
         self._agenda.now = now
@@ -69,7 +76,8 @@ class Engine:
                 local.history = deepcopy(history)
                 engine._ledger.rescore(local)
         if snapshot.memory:
-            engine.recall(snapshot.memory)
+            engine._books.recall(snapshot.memory, engine._catalog.policies)
+        engine._gate.cap.spent = list(snapshot.evicted)
         for entry in snapshot.entries:
             workload = engine._roster.enter(entry.spec)
             workload.done = entry.done
@@ -90,7 +98,8 @@ class Engine:
         pods = [PodEntry(key, pod.node.name, *pod[1:]) for key, pod in self._fleet.pods.items()]
         histories = {key: deepcopy(local.history) for key, local in self._catalog.locals.items()}
         objects = list(self._intake.sources.values())
-        return Snapshot(self._agenda.now, self._config, objects, entries, pods, self.memory(), histories)
+        evicted = list(self._gate.cap.spent)
+        return Snapshot(self._agenda.now, self._config, objects, entries, pods, self.memory(), histories, evicted)
 
     # Time
 
@@ -257,6 +266,16 @@ class Engine:
 
     # Questions
 
+    @property
+    def paused(self) -> bool:
+        """Whether a Pause stops admissions."""
+        return self._gate.paused
+
+    @property
+    def evictions_paused(self) -> bool:
+        """Under any Pause. Only what a person asks for, by deactivating or draining, is then evicted."""
+        return self._gate.pause is not None
+
     def reason(self, key: str) -> reasons.Reason | None:
         """Why the workload waits. None if it does not, or if it is about to have its turn."""
         self._intake.link()
@@ -286,7 +305,11 @@ class Engine:
         return self._books.memory()
 
     def recall(self, memory: Memory) -> None:
-        """Take up what an earlier engine had learnt. Call it after the Policies are applied, and before workloads."""
+        """Take up what an earlier engine had learnt. Call it after the Policies are applied, and before workloads.
+
+        What that engine evicted last is not known, so under a cap this one preempts nothing in its first minute.
+        """
+        self._gate.cap.assume_spent(self._agenda.now)
         self._books.recall(memory, self._catalog.policies)
 
     def charged(self, pod_set: PodSet) -> Amounts:

@@ -15,6 +15,7 @@ from vez.engine.queues import ClusterQueue
 from vez.engine.reasons import Reason
 from vez.engine.roster import Roster
 from vez.engine.spec import Usage
+from vez.engine.waiting import Shape
 from vez.engine.workload import Workload
 
 _HOPE = {"NoRoom": 0, "QuotaInUse": 1, "NoRoomEver": 2, "ExceedsQuota": 3}
@@ -29,23 +30,25 @@ class Explainer:
         self._roster = roster
         self._held: dict[Workload, None] = {}
         """Who had a hold when changes were last taken."""
+        self._was_closed = False
 
     def reason(self, workload: Workload) -> Reason | None:
         queue = workload.local.queue
         if workload.holds_quota:
             return None
         if workload.victims is not None:
-            return reasons.AwaitingVictims(len(workload.victims))
+            return (None if workload.victims else self._why_closed()) or reasons.AwaitingVictims(len(workload.victims))
         if workload.lane is None or queue is None:
             return self._roster.obstacle(workload)
         return None if self._about_to_try(queue) else self._why_blocked(queue, workload)
 
     def take_changes(self, claimants: Iterable[Workload]) -> list[Workload]:
         """A shape's workloads share a reason, so one is worked out for each shape that has had a try."""
+        if self._gate.closed or self._was_closed:
+            self._agenda.doubt_reasons()
+        self._was_closed = self._gate.closed
         held, were_held = dict.fromkeys(self._planner.holds), self._held
         retried, newcomers = self._agenda.retried, self._roster.untold
-        if self._gate.closed:
-            retried |= dict.fromkeys(self._agenda.awaiting_a_turn)
         self._held, self._agenda.retried, self._roster.untold = held, {}, {}
         newcomers |= {each: None for each in held | were_held if (each in held) != (each in were_held)}
 
@@ -72,6 +75,8 @@ class Explainer:
         return self._agenda.unsettled(queue) and not self._gate.closed
 
     def _why_blocked(self, queue: ClusterQueue, workload: Workload) -> Reason:
+        if held_back := self._held_back(queue, workload.shape):
+            return held_back
         if reserved := self._reserved(queue, workload):
             return reserved
         if hold := self._planner.holds.get(workload):
@@ -82,9 +87,24 @@ class Explainer:
         if isinstance(cause, reasons.KeptForAnotherQueue) and (holds := self._planner.access.holds_against(workload)):
             until = min(hold.backfill_until for hold in holds)
             return reasons.HeldForAnother(until if until > self._agenda.now else None)
-        if self._gate.unready and isinstance(cause, reasons.KeptForAnotherQueue):
-            return reasons.AwaitingReadiness(len(self._gate.unready))
-        return cause
+        return (isinstance(cause, reasons.KeptForAnotherQueue) and self._why_closed()) or cause
+
+    def _held_back(self, queue: ClusterQueue, shape: Shape) -> Reason | None:
+        """A job that can never fit is told so even in a pause."""
+        gate = self._gate
+        if gate.paused:
+            return self._why_closed() if self._nominator.least_demand(queue, shape).possible_ever() else None
+        if shape.evicts_at == math.inf:
+            return reasons.EvictionsPaused(gate.pause.reason) if gate.pause else None
+        if shape.evicts_at > self._agenda.now and gate.cap.gpus:
+            return reasons.EvictionsCapped(gate.cap.gpus, shape.evicts_at)
+        return None
+
+    def _why_closed(self) -> Reason | None:
+        gate = self._gate
+        if gate.pause and gate.paused:
+            return reasons.Paused(gate.pause.reason)
+        return reasons.AwaitingReadiness(len(gate.unready)) if gate.unready else None
 
     def _reserved(self, queue: ClusterQueue, workload: Workload) -> Reason | None:
         """The Reservation with which, the soonest first, too little is left."""

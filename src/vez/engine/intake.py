@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 
 from vez.api import core, quantity, times
 from vez.api import queues as api
+from vez.api.incidents import Boost, Pause
 from vez.api.policy import Policy
 from vez.api.reservation import Reservation
 from vez.engine.agenda import Agenda
 from vez.engine.catalog import Catalog
+from vez.engine.gate import Gate
 from vez.engine.ledger import Ledger
 from vez.engine.nodes import Fleet, Node, Pod, footprint
 from vez.engine.nomination import Nominator
@@ -28,6 +30,8 @@ ClusterObject = (
     | api.AdmissionCheck
     | Policy
     | Reservation
+    | Pause
+    | Boost
     | core.Namespace
     | core.Node
 )
@@ -42,6 +46,7 @@ class Intake:
     _nominator: Nominator
     _planner: Planner
     _roster: Roster
+    _gate: Gate
     sources: dict[tuple[type, str, str], ClusterObject] = field(default_factory=dict)
     """Every object, as it came."""
 
@@ -64,6 +69,13 @@ class Intake:
                 catalog.set_topology(name, source if exists else None)
             case Policy():
                 catalog.set_policy(name, source if exists else None)
+                self._set_limits()
+            case Pause():
+                self._gate.set_pause(name, source.spec if exists else None)
+                self._agenda.wake_all()
+            case Boost():
+                if self._roster.precedence.set_boost(name, source.spec if exists else None, self._agenda.now):
+                    self._reprioritise()
             case Reservation():
                 self._planner.calendar.set(name, source.spec if exists else None)
             case api.AdmissionCheck():
@@ -73,6 +85,20 @@ class Intake:
             self.sources[key] = source
         else:
             self.sources.pop(key, None)
+
+    def _set_limits(self) -> None:
+        limits = [rules.spec.limits for rules in self._catalog.policies.values()]
+        cap = min(filter(None, (each.evicted_gpus_per_minute for each in limits)), default=None)
+        if cap != self._gate.cap.gpus:
+            self._gate.cap.set(cap)
+            self._agenda.wake_all()
+        if self._roster.precedence.set_limits(limits):
+            self._reprioritise()
+
+    def _reprioritise(self) -> None:
+        if self._roster.workloads:
+            self.link()
+            self._roster.reprioritise()
 
     def _set_node(self, name: str, source: core.Node | None) -> None:
         node = self._fleet.node(name)

@@ -18,6 +18,10 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
+def _because(why: str) -> str:
+    return f": {why.rstrip('.')}" if why else ""
+
+
 class Reason(Struct, frozen=True):
     condition: ClassVar[str] = "Pending"
     """Kueue's reason for the condition QuotaReserved=False."""
@@ -196,6 +200,31 @@ class AwaitingReadiness(Reason, frozen=True):
         return (
             f"It would fit, but the pods of {_count(self.workloads, 'admitted workload')} are not ready yet, "
             "and waitForPodsReady.blockAdmission admits nothing until they are"
+        )
+
+
+class Paused(Reason, frozen=True):
+    why: str
+
+    def __str__(self) -> str:
+        return f"An administrator has paused all admissions{_because(self.why)}"
+
+
+class EvictionsPaused(Reason, frozen=True):
+    why: str
+
+    def __str__(self) -> str:
+        return f"It would start by evicting other jobs, but an administrator has paused evictions{_because(self.why)}"
+
+
+class EvictionsCapped(Reason, frozen=True):
+    gpus_a_minute: int
+    retry: float
+
+    def __str__(self) -> str:
+        return (
+            f"It would start by evicting other jobs, but at most {_count(self.gpus_a_minute, 'GPU')} may be evicted "
+            f"a minute; it tries again at {times.format_time(self.retry)}"
         )
 
 

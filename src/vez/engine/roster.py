@@ -10,6 +10,7 @@ from vez.engine.alarms import Alarms
 from vez.engine.catalog import Catalog
 from vez.engine.ledger import Ledger
 from vez.engine.policy.books import Books
+from vez.engine.precedence import Precedence
 from vez.engine.queues import LocalQueue
 from vez.engine.scheduler import Scheduler
 from vez.engine.spec import Admission, EvictionReason, WorkloadSpec
@@ -28,30 +29,31 @@ class Roster:
         self._scheduler = scheduler
         self._arrivals = count()
         self._backoffs = Alarms()
+        self.precedence = Precedence()
 
     def enter(self, spec: WorkloadSpec) -> Workload:
         """Record a new or changed workload. Unless it holds quota, it is left aside for the caller to `file`."""
-        workload = self.workloads.get(spec.key)
+        workload, priority = self.workloads.get(spec.key), self.precedence.priority(spec)
         if workload is None:
             local = self._catalog.local(spec.namespace, spec.queue)
             workload = self.workloads[spec.key] = Workload(spec.key, spec, local, next(self._arrivals), spec.created)
-            workload.describe(spec)
+            workload.describe(spec, priority)
             local.join(workload)
             return workload
 
         if workload.state is State.CLAIMING and _same_need(spec, workload.spec):
-            workload.describe(spec)
+            workload.describe(spec, priority)
             return workload
 
         self.set_aside(workload)
         running = workload.booking.queue if workload.state is State.ADMITTED else None
-        reprioritised = spec.priority != workload.priority
+        reprioritised = priority != workload.priority
         if running:
             running.dismiss(workload)
         if workload.holds_quota:
             self._books.end(workload)
         workload.local.leave(workload)
-        workload.describe(spec)
+        workload.describe(spec, priority)
         workload.local.join(workload)
         if workload.holds_quota:
             self._books.start(workload)
@@ -60,6 +62,12 @@ class Roster:
             if reprioritised:
                 self._agenda.freed(running)
         return workload
+
+    def reprioritise(self) -> None:
+        """A claim stands, since its victims are already leaving."""
+        for workload in self.workloads.values():
+            if workload.priority != self.precedence.priority(workload.spec):
+                self.file(self.enter(workload.spec))
 
     def forget(self, workload: Workload) -> None:
         if workload.lane and workload.local.queue:
@@ -119,10 +127,12 @@ class Roster:
 
     @property
     def next_timer(self) -> float:
-        return min(self._backoffs.next_timer, self._books.deadlines.alarms.next_timer)
+        return min(self._backoffs.next_timer, self.precedence.next_timer, self._books.deadlines.alarms.next_timer)
 
     def ring_alarms(self) -> None:
-        """For the workloads whose backoff or not-before has passed, or whose standing with their deadline changes."""
+        """For the workloads whose Boost, backoff or not-before ends, or whose standing with their deadline changes."""
+        if self.precedence.next_timer <= self._agenda.now and self.precedence.expire(self._agenda.now):
+            self.reprioritise()
         for workload in self._backoffs.take_due(self._agenda.now):
             self.file(workload)
         for workload in self._books.deadlines.alarms.take_due(self._agenda.now):

@@ -118,6 +118,10 @@ class Scheduler:
             promised = self._planner.holds[workload].promised if workload in self._planner.holds else math.inf
             if thrift and nomination.victims and not thrift.approves(workload, nomination.victims, promised):
                 nomination = self._nominator.nominate(workload, queue, evict=False)
+            workload.shape.evicts_at = self._gate.evicts_at(nomination, now)
+            if workload.shape.evicts_at > now:
+                self._agenda.remind(queue, workload.shape.evicts_at)
+                nomination = self._nominator.nominate(workload, queue, evict=False)
         workload.shape.sparing = bool(thrift and thrift.retry < math.inf)
         if thrift and not nomination.booking:
             self._agenda.remind(queue, max(thrift.retry, now + 1))
@@ -144,9 +148,10 @@ class Scheduler:
         ]
 
     def _try(self, nomination: Nomination, contended: bool, reserved: bool) -> None:
-        """Carry a nomination out, unless an earlier head of this cycle took its room or its victims."""
+        """Carry a nomination out, unless an earlier head of this cycle took its room, its victims or its chance."""
         workload, queue = nomination.workload, nomination.queue
-        if contended and self._gate.closed:
+        now = self._agenda.now
+        if contended and (self._gate.closed or self._gate.evicts_at(nomination, now) > now):
             self._agenda.stir(queue)
             return
         still_fits = not contended or self._still_fits(nomination)
@@ -196,6 +201,7 @@ class Scheduler:
         self.claimants[workload] = queue.claimants[workload] = None
         now, fair_sharing = self._agenda.now, bool(self._nominator.strategies)
         inputs = {victim: grounds.inputs(nomination, victim, now, fair_sharing) for victim in nomination.victims}
+        self._gate.cap.spend(workload, nomination.gpus_evicted, now)
         booking.put()
         for victim, reason in nomination.victims.items():
             victim.evicted_by = (victim.evicted_by or {}) | {workload.key: self._nominator.era}

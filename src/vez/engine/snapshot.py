@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from vez.api.config import Configuration
+from vez.engine.cap import Spent
 from vez.engine.intake import ClusterObject
 from vez.engine.spec import Admission, Amounts, Memory, WorkloadSpec
 from vez.engine.usage import History
@@ -45,3 +46,5 @@ class Snapshot:
     memory: Memory | None = None
     histories: dict[tuple[str, str], History] = field(default_factory=dict)
     """Past usage by namespace and LocalQueue, where it is newer than what the object's status says."""
+    evicted: list[Spent] = field(default_factory=list)
+    """What still counts against the cap on evictions."""

@@ -15,6 +15,9 @@ Amounts = tuple[tuple[str, int], ...]
 FlavorResource = tuple[str, str]
 Usage = dict[FlavorResource, int]
 
+BOOSTED = 2**31
+"""The priority of a workload with a Boost, which is above any that a class can have."""
+
 
 def is_gpu(resource: str) -> bool:
     return resource.endswith("/gpu")

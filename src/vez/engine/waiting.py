@@ -49,6 +49,13 @@ class Account:
                 lane.shape.line.reorder(lane)
 
 
+class Boosted(Account):
+    """Holds the workloads with a Boost, which go before all others, whatever anybody has used."""
+
+    def rank(self, workload: Workload) -> Rank:
+        return -math.inf, *workload.place
+
+
 def set_scores(scores: Mapping[Account, float]) -> None:
     lines: dict[Line, None] = {}
     for account, score in scores.items():
@@ -108,6 +115,8 @@ class Shape:
         """What it asks of its queue, by pod counts."""
         self.sparing = False
         """Its last try could have evicted, and the Policy preferred to wait."""
+        self.evicts_at = 0.0
+        """If its last try was held back from evicting by a pause or the cap, until when."""
         self.least: tuple[int, ...] | None = None
         """The fewest pods that it takes, if that is fewer than it asks for."""
         if any(pod_set.min_count for pod_set in pod_sets):

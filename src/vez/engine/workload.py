@@ -83,6 +83,7 @@ class Workload:
     queued: float
     """When it last began to wait."""
     priority: int = 0
+    """As `Precedence` has it."""
     size: int = 1
     """Its GPUs. One without any weighs as one."""
     state: State = State.ASIDE
@@ -121,8 +122,8 @@ class Workload:
     def __repr__(self) -> str:
         return f"<{self.key} {self.state.name}>"
 
-    def describe(self, spec: WorkloadSpec) -> None:
-        self.spec, self.priority, self.size = spec, spec.priority, max(spec.gpus, 1)
+    def describe(self, spec: WorkloadSpec, priority: int) -> None:
+        self.spec, self.priority, self.size = spec, priority, max(spec.gpus, 1)
         self.evictions = max(self.evictions, spec.evictions)
 
     @property

@@ -61,7 +61,7 @@ class Adviser:
         self._durations = {key: each.expected for key, each in present.lengths.items()}
 
     def suggestions(self) -> list[Suggestion]:
-        if not self._waits or self._cause in (unknowns.DEACTIVATED, unknowns.QUEUE_UNAVAILABLE):
+        if not self._waits or self._cause in (unknowns.DEACTIVATED, unknowns.QUEUE_UNAVAILABLE, unknowns.PAUSED):
             return []
         found = (self._declared_duration(), self._looser_topology(), self._fewer_pods())
         return sorted(filter(None, found), key=lambda each: each.start)

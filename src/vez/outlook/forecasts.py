@@ -84,6 +84,8 @@ class Forecaster:
         run, tree = self.expected, self._present.standings[key].tree
         if key in self._hopeless:
             return self._hopeless[key]
+        if self._present.engine.paused:
+            return unknowns.PAUSED
         if key in run.starts:
             guessed = key in run.freed_by and run.freed_by[key] <= self._first_known.get(tree, math.inf)
             return unknowns.NO_DURATIONS if guessed else None

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from vez.api.incidents import Pause
 from vez.engine import ClusterObject, Engine
 from vez.engine.snapshot import Snapshot
 from vez.engine.spec import Evict
@@ -67,7 +68,9 @@ class _Aftermath:
         self.complete = not effort.spent
         self.started = run.ends.keys() - running
         self.evicted = {key: eviction for key, eviction in run.evictions.items() if key in running}
-        present = Present(run.engine.snapshot())
+        after = run.engine.snapshot()
+        # A pause ends, and must not hide whom a change strands for good.
+        present = Present(dataclasses.replace(after, objects=[o for o in after.objects if not isinstance(o, Pause)]))
         waiting = [key for key, entry in present.entries.items() if not runs(entry)]
         forecaster = Forecaster(present, waiting)
         self.stranded: dict[str, str] = {}

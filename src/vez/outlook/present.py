@@ -48,8 +48,8 @@ class Present:
         """Cheap for a long line, where jobs with the same pods and priority lack the same things."""
         if key not in self.positions:
             return self.engine.reason(key)
-        spec = self.entries[key].spec
-        shape = (self.standings[key].cluster_queue, spec.pod_sets, spec.priority)
+        standing = self.standings[key]
+        shape = (standing.cluster_queue, self.entries[key].spec.pod_sets, standing.priority)
         if shape not in self._shared:
             self._shared[shape] = self.engine.reason(key)
         return self._shared[shape]

@@ -5,10 +5,13 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from vez.api import times
+from vez.api.incidents import Boost
 from vez.api.reservation import Reservation
 from vez.engine import Engine
 from vez.engine.snapshot import Snapshot
@@ -168,7 +171,7 @@ class Rehearsal:
     def _submit_sequel(self, key: str) -> None:
         spec, sequel = self._specs[key], f"{key}\n+"
         timing = replace(spec.timing, deadline=None, not_before=None)
-        self._specs[sequel] = replace(spec, key=sequel, created=self.now, timing=timing, evictions=0)
+        self._specs[sequel] = replace(spec, key=sequel, name="", created=self.now, timing=timing, evictions=0)
         self._left[sequel] = self._durations[sequel] = self._durations[key]
         self._sequels[sequel] = self._sequels[key] - 1
         self.engine.submit(self._specs[sequel])
@@ -183,9 +186,9 @@ def _last_appointment(snapshot: Snapshot) -> float:
     moments = [snapshot.now, *(entry.spec.timing.not_before or 0.0 for entry in snapshot.entries)]
     moments += (entry.spec.backoff_until for entry in snapshot.entries)
     for each in snapshot.objects:
-        if isinstance(each, Reservation):
-            try:
-                moments += [window.end] if (window := each.spec.window(snapshot.now)) else []
-            except ValueError:
-                continue
+        with suppress(ValueError):
+            if isinstance(each, Reservation) and (window := each.spec.window(snapshot.now)):
+                moments.append(window.end)
+            elif isinstance(each, Boost):
+                moments.append(times.parse_time(each.spec.until))
     return max(moments)

@@ -1,10 +1,12 @@
 """Who is ahead of a waiting job in its ClusterQueue, and why."""
 
 from vez.engine.census import Standing
+from vez.engine.spec import BOOSTED
 from vez.outlook.present import Present
 
 WHY = {
     "Claim": "whose victims are already leaving",
+    "Boost": "boosted by an administrator",
     "Priority": "of higher priority",
     "Deadline": "with an urgent deadline",
     "PastUsage": "of teams that have used less",
@@ -16,16 +18,19 @@ WHY = {
 
 def ahead(present: Present, key: str) -> dict[str, list[str]]:
     """By each word of `WHY` that applies, in order of position."""
-    mine, priority = present.standings[key], present.entries[key].spec.priority
+    mine = present.standings[key]
     groups: dict[str, list[str]] = {why: [] for why in WHY}
     for other in present.lines.get(mine.cluster_queue or "", [])[: present.positions.get(key, 1) - 1]:
-        groups[_why(present.standings[other], mine, present.entries[other].spec.priority > priority)].append(other)
+        groups[_why(present.standings[other], mine)].append(other)
     return {why: keys for why, keys in groups.items() if keys}
 
 
-def _why(theirs: Standing, mine: Standing, outranks: bool) -> str:
+def _why(theirs: Standing, mine: Standing) -> str:
+    outranks = theirs.priority > mine.priority
     if theirs.claiming:
         return "Claim"
+    if theirs.priority == BOOSTED:
+        return "Boost"
     if theirs.urgent:
         return "Priority" if outranks else "Deadline"
     if theirs.points is None or mine.points is None:

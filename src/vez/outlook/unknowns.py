@@ -17,6 +17,7 @@ class Unknown(Struct, frozen=True):
 
 DEACTIVATED = Unknown("Deactivated", "it is deactivated", lasting=True)
 QUEUE_UNAVAILABLE = Unknown("QueueUnavailable", "its queue is stopped, missing or not open to it", lasting=True)
+PAUSED = Unknown("Paused", "admissions are paused until an administrator resumes them", lasting=True)
 NEVER_FITS = Unknown("NeverFits", "it can never fit the quota or the nodes that its queue has", lasting=True)
 BEHIND_SERVICES = Unknown("BehindServices", "the room that it needs is held by services, which never end", lasting=True)
 BLOCKED = Unknown("Blocked", "it would still wait after every other job that can end had ended", lasting=True)
@@ -36,6 +37,8 @@ def hopeless(reason: Reason | None) -> Unknown | None:
         return DEACTIVATED
     if isinstance(reason, reasons.QueueUnavailable | reasons.NamespaceNotSelected):
         return QUEUE_UNAVAILABLE
+    if isinstance(reason, reasons.Paused):
+        return PAUSED
     if isinstance(reason, reasons.WaitingIsCheaper):
         return hopeless(reason.cause)
     return NEVER_FITS if reason and reason.kind in _NEVER else None

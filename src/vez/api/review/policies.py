@@ -1,6 +1,6 @@
 """The rules for a Policy, and for the annotations with which a job tells it about time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from vez.api import labels, names, results, times
 from vez.api.meta import ObjectMeta
@@ -111,6 +111,15 @@ def check_moments(new: ObjectMeta, old: ObjectMeta | None, now: float, waits: bo
         left = f"{_span(deadline - start)}{f' after {names.NOT_BEFORE_ANNOTATION}' if start > now else ''}"
         why = f"leaves {left}, but the job is expected to take {declared}; it will run, and be late"
         verdict.warn(_path(names.DEADLINE_ANNOTATION), why)
+
+
+def check_priority_class(name: str, namespace: str, path: str, policies: Iterable[Policy], verdict: Verdict) -> None:
+    """It does not say who may use the class, since whoever applies a job may have no right to know other namespaces."""
+    for policy in policies:
+        if not policy.spec.limits.allows(name, namespace):
+            fix = f"ask an administrator to add it to spec.limits.priorityClasses of Policy {policy.metadata.name}"
+            verdict.refuse(path, f"namespace {namespace} may not use the class {show(name)}; use another, or {fix}")
+            return
 
 
 def _path(key: str) -> str:

@@ -13,8 +13,8 @@ from vez.engine.policy.planner import Planner
 from vez.engine.policy.rules import Rules
 from vez.engine.policy.teams import Team, points, ration_urgency
 from vez.engine.queues import ClusterQueue
-from vez.engine.spec import Memory, TeamRecord
-from vez.engine.waiting import Account, set_scores
+from vez.engine.spec import BOOSTED, Memory, TeamRecord
+from vez.engine.waiting import Account, Boosted, set_scores
 from vez.engine.workload import Workload
 
 _AEON = 1e12
@@ -50,6 +50,7 @@ class Books:
         self._planner = planner
         self._accrue_at = 0.0
         self._urgency = Urgency()
+        self._boosted = Boosted()
         self._postponed: dict[Workload, ClusterQueue] = {}
         """Those that wait for their not-before."""
 
@@ -69,7 +70,7 @@ class Books:
         """Whether a waiting workload is still filed as its queue would file it now."""
         return (
             workload.rules is queue.rules
-            and (workload.account is not workload.local) == _reorders(queue)
+            and (workload.account is self._boosted or (workload.account is not workload.local) == _reorders(queue))
             and not (workload.urgent and queue.strict)
         )
 
@@ -211,6 +212,8 @@ class Books:
     def _place(self, workload: Workload, queue: ClusterQueue) -> tuple[Account, tuple[float, int]]:
         """Urgent jobs that are in time go by least slack, then those that may yet be, and then all others."""
         self._assess(workload, queue)
+        if workload.priority == BOOSTED:
+            return self._boosted, (workload.spec.created, workload.arrival)
         if workload.urgent:
             place = workload.latest_start - _AEON * (1 if workload.latest_start < self._agenda.now else 2)
             return self._urgency if _reorders(queue) else workload.local, (place, workload.arrival)

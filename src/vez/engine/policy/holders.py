@@ -10,7 +10,7 @@ from itertools import islice
 from vez.engine.nomination import Nominator
 from vez.engine.policy.rules import Rules
 from vez.engine.queues import ClusterQueue
-from vez.engine.spec import PodSet
+from vez.engine.spec import BOOSTED, PodSet
 from vez.engine.workload import Workload
 
 MAX_HOLDS = 8
@@ -45,6 +45,9 @@ class Holders:
         """When the last workload of a priority left, unless one as high has left since."""
 
     def count(self, priority: int, sign: int, now: float) -> None:
+        """A Boost is no sign that the fleet has high priorities."""
+        if priority == BOOSTED:
+            return
         if priority not in self._priorities and priority < min(self._priorities, default=priority):
             self.reconsider()
         self._priorities[priority] = self._priorities.get(priority, 0) + sign

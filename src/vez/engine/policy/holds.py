@@ -99,7 +99,10 @@ class Hold:
         """Room only builds up between two plans, so charging for the larger of the two errs on the safe side."""
         if plan.nodes:
             gpus = max(self.plan.idle_gpus, plan.idle_gpus)
-        else:
+        elif any(is_gpu(resource) for _, resource in plan.quota):
             gpus = sum(amount for (_, resource), amount in self.kept_quota().items() if is_gpu(resource))
+        else:  # Its GPUs, if it has any, are charged under another name.
+            kept, whole = self.kept_quota(), self.workload.spec.gpus
+            gpus = min((whole * kept.get(key, 0) // amount for key, amount in plan.quota.items() if amount), default=0)
         self.idle += gpus * (now - self.counted)
         self.counted = now

@@ -1,0 +1,46 @@
+"""The Pause and the Boost, with which an administrator steps in during an incident. Neither needs a Policy."""
+
+from typing import Annotated
+
+from msgspec import field
+
+from vez.api.meta import ObjectMeta
+from vez.api.model import Model, ObjectName, Schema, ShortName, Timestamp, always
+from vez.api.policy import API_VERSION
+
+MAX_REASON = 256
+Reason = Annotated[str, Schema(maxLength=MAX_REASON)]
+
+
+class PauseSpec(Model, kw_only=True):
+    evictions_only: bool = False
+    """Jobs go on starting where there is room."""
+    reason: Reason = ""
+    """Every job that waits for the pause shows it."""
+
+
+class Pause(Model, kw_only=True):
+    """While one exists, vez starts no job and evicts none of its own accord."""
+
+    api_version: str = always(API_VERSION)
+    kind: str = always("Pause")
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: PauseSpec = field(default_factory=PauseSpec)
+
+
+class BoostSpec(Model, kw_only=True):
+    namespace: ShortName
+    workload: ObjectName
+    """The name of the job's Workload."""
+    until: Timestamp
+    """It can be brought forward, and nothing else can be changed."""
+    reason: Reason
+
+
+class Boost(Model, kw_only=True):
+    """One job goes first in its line, and outranks every priority, until a time. It then stays as a record."""
+
+    api_version: str = always(API_VERSION)
+    kind: str = always("Boost")
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: BoostSpec
