@@ -1,7 +1,17 @@
+from msgspec import Raw
+
 from vez.api import names
 from vez.api.core import Pod, PodSpec, SchedulingGate
 from vez.api.meta import ObjectMeta
-from vez.api.workload import TopologyAssignment
+from vez.api.workload import (
+    Admission,
+    PodSet,
+    PodSetAssignment,
+    PodSetTopologyRequest,
+    TopologyAssignment,
+    Workload,
+    WorkloadSpec,
+)
 from vez.controller import pinning
 
 PLACED = TopologyAssignment.of(["host"], [(("a",), 2), (("b",), 1)])
@@ -36,6 +46,56 @@ def test_a_rank_beyond_the_slots_takes_the_one_that_came_free() -> None:
 
 def test_a_pin_that_may_have_landed_stands() -> None:
     assert hosts(pod("x"), pod("y"), pod("z"), x="b") == {"x": "b", "y": "a", "z": "a"}
+
+
+def member(name: str, pod_set: str, offset: str = "0", **labels: int) -> Pod:
+    metadata = ObjectMeta(
+        uid=name,
+        labels={names.POD_SET_LABEL: pod_set} | {key: str(value) for key, value in labels.items()},
+        annotations={names.POD_INDEX_OFFSET_ANNOTATION: offset},
+    )
+    return Pod(metadata=metadata, spec=PodSpec(scheduling_gates=[GATE]))
+
+
+def placed(pods: list[Pod], nodes: dict[str, str], **wish: object) -> dict[str, str]:
+    """Each pod set has a pod on each of the nodes that its letters name."""
+    request = PodSetTopologyRequest(pod_index_label="rank", **wish)
+    asked = [
+        PodSet(name=name, template=Raw(b"{}"), count=len(each), topology_request=request)
+        for name, each in nodes.items()
+    ]
+    granted = [
+        PodSetAssignment(
+            name=name, topology_assignment=TopologyAssignment.of(["host"], [((node,), 1) for node in each])
+        )
+        for name, each in nodes.items()
+    ]
+    workload, admission = (
+        Workload(spec=WorkloadSpec(pod_sets=asked)),
+        Admission(cluster_queue="q", pod_set_assignments=granted),
+    )
+    return {each.metadata.uid: dict(pin)["host"] for each, pin in pinning.pins(pods, workload, admission, {})}
+
+
+def test_each_job_of_a_job_set_counts_its_pods_from_zero() -> None:
+    pods = [member("x", "w", job=1, rank=1), member("y", "w", job=1, rank=0), member("z", "w", job=0, rank=1)]
+
+    assert placed(pods, {"w": "abcd"}, sub_group_index_label="job", sub_group_count=2) == {"x": "d", "y": "c", "z": "b"}
+
+
+def test_workers_are_counted_after_the_leader_of_their_group() -> None:
+    pods = [member("x", "workers", rank=3), member("y", "workers", rank=1), member("z", "leader", rank=0)]
+
+    assert placed(pods, {"workers": "bcd", "leader": "a"}, pod_set_group_name="g") == {"x": "d", "y": "b", "z": "a"}
+
+
+def test_an_offset_says_where_the_indexes_begin() -> None:
+    assert placed([member("x", "w", "1", rank=3), member("y", "w", "1", rank=2)], {"w": "abc"}) == {"x": "c", "y": "b"}
+
+
+def test_a_rank_below_zero_or_a_malformed_offset_sets_ranks_aside() -> None:
+    for offset in ("2", "one"):
+        assert placed([member("x", "w", offset, rank=1)], {"w": "abc"}) == {"x": "a"}
 
 
 def test_other_gates_stay() -> None:

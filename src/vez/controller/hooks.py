@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from vez.api import kinds, names, review
+from vez.api import frameworks, kinds, names, review
 from vez.api.config import Configuration
 from vez.api.kinds import Kind
 from vez.api.meta import LabelSelector, LabelSelectorRequirement
@@ -13,6 +13,9 @@ from vez.controller.patches import Json
 
 FIELD_MANAGER = "vez-controller"
 """What the leader signs its writes with."""
+
+# A Policy or a Reservation is kept in Git. Our other settings are somebody's act, and record whose.
+_SIGNED = (kinds.WORKLOAD, *(kind for kind in kinds.VEZ_SETTINGS if kind not in (kinds.POLICY, kinds.RESERVATION)))
 
 
 def definitions(config: Configuration, username: str) -> tuple[list[Json], list[Json]]:
@@ -37,7 +40,7 @@ def definitions(config: Configuration, username: str) -> tuple[list[Json], list[
     stamps = f"!({ours}) && ({creates} || {forges})"
     mutating = [
         _hook("defaults", webhooks.DEFAULTS, review.DEFAULTED_KINDS, ["CREATE"], everywhere),
-        _hook("submitter", webhooks.SUBMITTER, [kinds.WORKLOAD], ["CREATE", "UPDATE"], everywhere, stamps),
+        _hook("submitter", webhooks.SUBMITTER, _SIGNED, ["CREATE", "UPDATE"], everywhere, stamps),
         # It only saves work, so no Workload waits long for it.
         _hook("slim", webhooks.SLIM, [kinds.WORKLOAD], ["CREATE"], everywhere, ours)
         | {"failurePolicy": "Ignore", "timeoutSeconds": 1},
@@ -46,6 +49,9 @@ def definitions(config: Configuration, username: str) -> tuple[list[Json], list[
         wanted = f"!({ours}) && ({creates} || !{deleting} || {forges})"
         hook = _hook(adapter.kind.plural, webhooks.JOBS, [adapter.kind], ["CREATE", "UPDATE"], managed, wanted)
         mutating.append(hook | {"reinvocationPolicy": "IfNeeded"})  # To judge what later webhooks made of the job.
+        if frameworks.CRON_JOB in adapter.reads:
+            cron = [frameworks.CRON_JOB]
+            mutating.append(_hook("cronjobs", webhooks.SUBMITTER, cron, ["CREATE", "UPDATE"], managed, stamps))
     wanted = f"!({ours}) && ({creates} || !{deleting} && ({edits}))"
     judged = (*kinds.KUEUE_KINDS, *kinds.VEZ_SETTINGS)
     return mutating, [_hook("validation", webhooks.VALIDATION, judged, ["CREATE", "UPDATE"], everywhere, wanted)]

@@ -1,22 +1,25 @@
 """What the API server holds, kept current by watches.
 
 A mirror decides nothing and writes nothing, so it can be kept warm by a process that is not in charge. Whoever takes
-charge subscribes, and starts from what it holds.
+charge subscribes, and starts from what it holds. A kind of job whose CRD is missing has no objects until the CRD comes.
 """
 
 import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 from vez import kube
 from vez.api import kinds
 from vez.api.kinds import Kind
 from vez.api.model import Model
+from vez.controller import jobs
 
 M = TypeVar("M", bound=Model)
 
 Key = tuple[str, str]
+Address = tuple[Kind[Any], Key]
 Subscriber = Callable[[Kind[Any], Any, bool], None]
 """Gets the kind, the object, and whether it is gone."""
 Follower = Callable[[Any, bool], None]
@@ -38,16 +41,61 @@ class Mirror:
     def __init__(self, client: kube.Client, job_kinds: Iterable[Kind[Any]]) -> None:
         self.subscriber: Subscriber | None = None
         self._followers: dict[Kind[Any], list[Follower]] = {}
-        self._watchers: dict[Kind[Any], kube.Watcher[Any]] = {
-            kind: kube.Watcher(
-                client,
+        self._client = client
+        self._watchers: dict[Kind[Any], kube.Watcher[Any]] = {}
+        self._glanced: set[Kind[Any]] = set()
+        self._dependants: dict[Kind[Any], list[Kind[Any]]] = {}
+        self._awaited: dict[Address, Address] = {}  # By the object that waits for it.
+        self._waiting: dict[Address, set[Address]] = {}  # And the other way round.
+        for kind in _ALWAYS:
+            self._watch(kind)
+        for kind in job_kinds:
+            self._watch(kind, HTTPStatus.NOT_FOUND)
+        self._announced = set(self._watchers)
+        for adapter in (each for each in jobs.ADAPTERS if each.kind in self._announced):
+            for kind in adapter.reads:
+                self._watch(kind, HTTPStatus.NOT_FOUND)
+            for kind in adapter.built_from:
+                self._dependants.setdefault(kind, []).append(adapter.kind)
+                adapter.look_up = self.get
+
+    def _watch(self, kind: Kind[Any], *empty_on: int) -> None:
+        if kind not in self._watchers:
+            self._watchers[kind] = kube.Watcher(
+                self._client,
                 kind,
                 on_change=partial(self._tell, kind, False),
                 on_delete=partial(self._tell, kind, True),
                 fields=_FIELDS.get(kind.name, ""),
+                empty_on=empty_on,
             )
-            for kind in (*_ALWAYS, *job_kinds)
-        }
+
+    def glance_at(self, kind: Kind[Any]) -> None:
+        """Before `run`: watch another kind too, as far as the cluster has it and we may."""
+        if kind not in self._watchers:
+            self._glanced.add(kind)
+            self._watch(kind, HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
+
+    def watches(self, kind: Kind[Any]) -> bool:
+        return kind in self._watchers
+
+    def expect(self, kind: Kind[Any]) -> bool:
+        """An object of this kind is on its way, so its CRD is there by now. Returns whether it is likely to be seen."""
+        watcher = self._watchers[kind]
+        watcher.expect()
+        return not (watcher.absent and kind in self._glanced)
+
+    def announce_after(self, awaited: Address, waiting: Address) -> None:
+        """Tell the subscriber of an object once more when another has come, unless it changes first."""
+        self._stop_waiting(waiting)
+        self._awaited[waiting] = awaited
+        self._waiting.setdefault(awaited, set()).add(waiting)
+
+    def _stop_waiting(self, waiting: Address) -> None:
+        if awaited := self._awaited.pop(waiting, None):
+            self._waiting[awaited].remove(waiting)
+            if not self._waiting[awaited]:
+                del self._waiting[awaited]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -87,10 +135,22 @@ class Mirror:
         self.objects(kind).pop((namespace, name), None)
 
     def _tell(self, kind: Kind[Any], gone: bool, obj: Any) -> None:
-        if self.subscriber is not None:
+        if self.subscriber is not None and kind in self._announced:
             self.subscriber(kind, obj, gone)
         for follower in self._followers.get(kind, ()):
             follower(obj, gone)
+        for dependant in self._dependants.get(kind, ()):
+            self._announce((dependant, key) for key in self.objects(dependant))
+        if self._awaited:
+            address = kind, (obj.metadata.namespace, obj.metadata.name)
+            self._stop_waiting(address)
+            self._announce(self._waiting.get(address, ()))
+
+    def _announce(self, addresses: Iterable[Address]) -> None:
+        for kind, key in list(addresses):
+            self._stop_waiting((kind, key))
+            if self.subscriber is not None and (obj := self.objects(kind).get(key)):
+                self.subscriber(kind, obj, False)
 
 
 def is_stale(candidate: Any, known: Any) -> bool:

@@ -2,14 +2,48 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from vez.api import names
 from vez.api.core import Pod
-from vez.api.workload import TopologyAssignment
+from vez.api.workload import Admission, PodSetTopologyRequest, TopologyAssignment, Workload, parse_int
 from vez.controller.patches import Json
 
 Pin = tuple[tuple[str, str], ...]
 """The node labels of one domain."""
+
+
+class SubGroups(NamedTuple):
+    """The equal parts of a pod set, such as the Jobs of a JobSet, each of which counts its pods from 0."""
+
+    label: str
+    size: int
+
+
+def pins(
+    pods: Sequence[Pod], workload: Workload, admission: Admission, promised: Mapping[str, Pin]
+) -> list[tuple[Pod, Pin]]:
+    """Pins for the gated ones among a Workload's live pods."""
+    asked = {each.name: each for each in workload.spec.pod_sets}
+    wishes = {name: each.topology_request or PodSetTopologyRequest() for name, each in asked.items()}
+    granted = [each for each in admission.pod_set_assignments if each.name in asked]
+    counts = {each.name: asked[each.name].count if each.count is None else each.count for each in granted}
+    found = []
+    for each in granted:
+        if each.topology_assignment is None:
+            continue
+        members = [pod for pod in pods if pod.metadata.labels.get(names.POD_SET_LABEL) == each.name]
+        wish, sub_groups, offset = wishes[each.name], None, 0
+        if wish.sub_group_index_label and wish.sub_group_count:
+            sub_groups = SubGroups(wish.sub_group_index_label, counts[each.name] // wish.sub_group_count)
+        elif group := wish.pod_set_group_name:
+            # A leader and its workers are counted as one, and the smaller pod set comes first.
+            order = sorted(
+                (name for name in counts if wishes[name].pod_set_group_name == group), key=counts.__getitem__
+            )
+            offset = sum(counts[name] for name in order[: order.index(each.name)])
+        found += assign(members, each.topology_assignment, wish.pod_index_label, promised, sub_groups, offset)
+    return found
 
 
 def is_gated(pod: Pod) -> bool:
@@ -17,7 +51,12 @@ def is_gated(pod: Pod) -> bool:
 
 
 def assign(
-    pods: Sequence[Pod], assignment: TopologyAssignment, index_label: str | None, promised: Mapping[str, Pin]
+    pods: Sequence[Pod],
+    assignment: TopologyAssignment,
+    index_label: str | None,
+    promised: Mapping[str, Pin],
+    sub_groups: SubGroups | None = None,
+    offset: int = 0,
 ) -> list[tuple[Pod, Pin]]:
     """Pins for the gated ones among a pod set's live pods. Pods beyond the assignment stay gated.
 
@@ -35,22 +74,27 @@ def assign(
             taken[pod.metadata.uid] = tuple((level, selector.get(level, "")) for level in assignment.levels)
         elif pod.metadata.uid in promised:
             taken[pod.metadata.uid] = promised[pod.metadata.uid]
-    pins = _by_rank(pods, slots, index_label)
-    if pins is None or any(pins[uid] != pin for uid, pin in taken.items()):
+    ranks = {pod.metadata.uid: _rank(pod, index_label, sub_groups, offset) for pod in pods}
+    places = {uid: slots[rank] for uid, rank in ranks.items() if rank is not None and 0 <= rank < len(slots)}
+    usable = len(places) == len(set(ranks.values())) == len(pods)
+    if not usable or any(places[uid] != pin for uid, pin in taken.items()):
         free = Counter(slots) - Counter(taken.values())
         rest = (pod.metadata.uid for pod in pods if pod.metadata.uid not in taken)
-        pins = taken | dict(zip(rest, free.elements(), strict=False))
-    return [(pod, pins[pod.metadata.uid]) for pod in pods if is_gated(pod) and pod.metadata.uid in pins]
+        places = taken | dict(zip(rest, free.elements(), strict=False))
+    return [(pod, places[pod.metadata.uid]) for pod in pods if is_gated(pod) and pod.metadata.uid in places]
 
 
-def _by_rank(pods: Sequence[Pod], slots: Sequence[Pin], index_label: str | None) -> dict[str, Pin] | None:
-    ranks = {}
-    for pod in pods:
-        index = pod.metadata.labels.get(index_label or "", "")
-        if not index.isdecimal() or int(index) >= len(slots):
-            return None
-        ranks[int(index)] = pod.metadata.uid
-    return {uid: slots[rank] for rank, uid in ranks.items()} if len(ranks) == len(pods) else None
+def _rank(pod: Pod, index_label: str | None, sub_groups: SubGroups | None, offset: int) -> int | None:
+    labels = pod.metadata.labels
+    try:
+        rank = parse_int(labels[index_label or ""])
+        if sub_groups:
+            if rank >= sub_groups.size:
+                return None
+            rank += parse_int(labels[sub_groups.label]) * sub_groups.size
+        return rank - offset - parse_int(pod.metadata.annotations.get(names.POD_INDEX_OFFSET_ANNOTATION, "0"))
+    except (KeyError, ValueError):
+        return None
 
 
 def release(pod: Pod, pin: Pin) -> Json:

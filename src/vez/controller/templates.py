@@ -67,12 +67,24 @@ def unmarked(template: Raw, also_labels: Iterable[str] = ()) -> Raw:
     (metadata.get("annotations") or {}).pop(names.WORKLOAD_ANNOTATION, None)
     if gates := pod.get("schedulingGates"):
         pod["schedulingGates"] = [gate for gate in gates if gate.get("name") != _GATE.name]
+    for container in (*(pod.get("containers") or ()), *(pod.get("initContainers") or ())):
+        if variables := container.get("env"):  # Kueue's CRD refuses a name twice. In a pod, the last one counts.
+            last = {each.get("name"): index for index, each in enumerate(variables)}
+            container["env"] = [each for index, each in enumerate(variables) if last[each.get("name")] == index]
     return Raw(msgspec.json.encode(whole))
 
 
 def change(current: PodTemplateSpec, wanted: PodTemplateSpec) -> Json:
     """The merge patch from one template to the other, in the fields that a suspended job lets us change."""
     return difference(_mutable(current), _mutable(wanted))
+
+
+def reshape(whole: Json, wanted: PodTemplateSpec) -> None:
+    """Make the same change in place, for a template inside a list, which a merge patch cannot reach into."""
+    for part, fields in msgspec.to_builtins(_mutable(wanted)).items():
+        kept = {key: value for key, value in (whole.pop(part, None) or {}).items() if key not in fields}
+        if merged := kept | {key: value for key, value in fields.items() if value}:
+            whole[part] = merged
 
 
 def _mutable(template: PodTemplateSpec) -> Json:

@@ -4,7 +4,9 @@ A job gets its defaults and is judged in one call, since each call costs the API
 """
 
 import base64
+import contextlib
 import logging
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,14 +14,16 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from vez.api import kinds, names, review
+from vez.api import frameworks, kinds, names, review
 from vez.api.config import Configuration
+from vez.api.meta import ObjectMeta
 from vez.api.model import Model, from_dict
 from vez.api.review import Verdict
-from vez.controller import jobs
+from vez.controller import compose, jobs
 from vez.controller.advice import Advisor
-from vez.controller.jobs.base import Job
+from vez.controller.jobs.base import Defaults, Job
 from vez.controller.mirror import Mirror
+from vez.controller.ownership import Ownership
 from vez.controller.patches import Json
 
 log = logging.getLogger(__name__)
@@ -28,7 +32,8 @@ JOBS, DEFAULTS, SUBMITTER, VALIDATION, SLIM = "/jobs", "/defaults", "/submitter"
 PROBE = "vez-probe-"
 MAX_BODY_BYTES = 7 * 2**20  # The API server takes objects of up to 3 MiB, and an update brings two.
 
-_REVIEWED = {kind.name for kind in review.REVIEWED_KINDS}
+_REVIEWED = {kind.name for kind in (*review.REVIEWED_KINDS, frameworks.CRON_JOB)}
+_POD_FIELD = re.compile(r"^spec\.template[^:]*")
 
 
 class _Kind(Model):
@@ -37,6 +42,7 @@ class _Kind(Model):
 
 class _User(Model):
     username: str = ""
+    groups: tuple[str, ...] = ()
 
 
 class Request(Model):
@@ -46,6 +52,16 @@ class Request(Model):
     old_object: Json | None = None
     namespace: str = ""
     user_info: _User = msgspec.field(default_factory=_User)
+
+    @property
+    def metadata(self) -> ObjectMeta:
+        """As the object has it now. One that is being created may not say its namespace."""
+        try:
+            metadata = from_dict(self.object.get("metadata") or {}, ObjectMeta)
+        except ValueError:
+            metadata = ObjectMeta()
+        metadata.namespace = self.namespace
+        return metadata
 
 
 class _Review(Model):
@@ -65,12 +81,13 @@ class Webhooks:
         self._mirror = mirror
         self._config = config
         self._adapters = {adapter.kind.name: adapter for adapter in jobs.adapters(config.integrations.frameworks)}
-        advisor = Advisor(mirror, config)
+        self._ownership = Ownership(mirror, config)
+        self._advisor = advisor = Advisor(mirror, config)
         self._advice: dict[str, Callable[[Any, Any, Verdict], None]] = {
             kinds.WORKLOAD.name: advisor.workload,
             kinds.CLUSTER_QUEUE.name: advisor.cluster_queue,
             kinds.RESERVATION.name: advisor.reservation,
-            **dict.fromkeys(self._adapters, advisor.job),
+            **dict.fromkeys(self._adapters, self._advise_job),
         }
 
     def application(self) -> web.Application:
@@ -88,6 +105,8 @@ class Webhooks:
         if request.kind.kind not in _REVIEWED:
             raise web.HTTPBadRequest(text="vez does not review this kind")
         self.answered.add(call.path)
+        if request.old_object is None and _is_owned(request.object):
+            await self._ownership.await_ancestors(request.metadata)
         response = web.Response(body=_encode(request, *judge(request)), content_type="application/json")
         if (request.object.get("metadata") or {}).get("generateName") == PROBE:
             response.force_close()  # So that the next probe may reach the replica that is waiting for it.
@@ -107,14 +126,24 @@ class Webhooks:
         return [], self._judge(request)
 
     def job(self, request: Request) -> Answer:
-        adapter = self._adapters[request.kind.kind]
-        patch = self._hold(adapter, request.object, request.namespace) if request.old_object is None else []
-        patch += _stamp(request)
-        return patch, self._judge(request)
+        adapter, metadata, created = self._adapters[request.kind.kind], request.metadata, request.old_object is None
+        self._mirror.expect(adapter.kind)
+        stamp = _stamp(request, self._ownership.parent(metadata))
+        if self._ownership.has_queued_ancestor(metadata):
+            return stamp, Verdict()  # Its ancestor was judged, and is what holds it back.
+        patch = stamp + (self._hold(adapter, request.object, metadata) if created else [])
+        verdict = self._judge(request)
+        left_its_queue = request.old_object and _queue_name(request.old_object) and not _queue_name(request.object)
+        if left_its_queue and not metadata.deletion_timestamp and self._has_default_queue(metadata):
+            why = (
+                f"cannot be removed in a namespace with the LocalQueue {names.DEFAULT_LOCAL_QUEUE}; name another queue"
+            )
+            verdict.refuse(f"metadata.labels[{names.QUEUE_LABEL}]", why)
+        return patch, verdict
 
     def _judge(self, request: Request) -> Verdict:
         kind, new, old = request.kind.kind, request.object, request.old_object
-        verdict = review.review(kind, new, old)
+        verdict = review.review(kind, new, old, all_queued=self._config.manage_jobs_without_queue_name)
         if kind in self._advice and not verdict.problems:
             try:
                 self._advice[kind](self._read(kind, new), old and self._read(kind, old), verdict)
@@ -124,29 +153,62 @@ class Webhooks:
                 log.exception("failed to look for warnings about a %s, which is accepted without them", kind)
         return verdict
 
+    def _advise_job(self, job: Job, old: Job | None, verdict: Verdict) -> None:
+        if job.exempt:
+            return
+        if old is None and (compose.queue_name(job) or self._config.manage_jobs_without_queue_name):
+            job.review(verdict)
+        advice = Verdict()
+        self._advisor.job(job, old, advice)
+        # The advisor names the fields of a batch Job.
+        is_batch = job.kind is kinds.JOB
+        verdict.warnings += [each if is_batch else _POD_FIELD.sub(job.pods_path, each) for each in advice.warnings]
+
     def _read(self, kind: str, obj: Json) -> Any:
-        decoded = from_dict(obj, kinds.BY_NAME[kind].model)
-        return self._adapters[kind](decoded) if kind in self._adapters else decoded
+        if adapter := self._adapters.get(kind):
+            return adapter(from_dict(obj, adapter.kind.model))
+        return from_dict(obj, kinds.BY_NAME[kind].model)
 
-    def _hold(self, adapter: type[Job], job: Json, namespace: str) -> list[Json]:
+    def _hold(self, adapter: type[Job], obj: Json, metadata: ObjectMeta) -> list[Json]:
         """Give a new job its queue, and suspend it. The API server has applied the namespace selector."""
-        patch = []
-        queued = bool(_queue_name(job))
-        if not queued and self._mirror.get(kinds.LOCAL_QUEUE, names.DEFAULT_LOCAL_QUEUE, namespace):
-            patch.append(_set(job, ("metadata", "labels", names.QUEUE_LABEL), names.DEFAULT_LOCAL_QUEUE))
-            queued = True
-        if queued or self._config.manage_jobs_without_queue_name:
-            patch.append(_set(job, adapter.suspend_path, True))
-        return patch
+        queued = bool(_queue_name(obj))
+        by_default = not queued and self._has_default_queue(metadata)
+        by_default = by_default and not self._ownership.has_queueable_owner(metadata)
+        if not (queued or by_default or self._config.manage_jobs_without_queue_name):
+            return []
+        fields: Defaults = {adapter.suspend_path: True}
+        with contextlib.suppress(ValueError):  # The review refuses what cannot be read.
+            job = self._read(adapter.kind.name, obj)
+            if job.exempt:
+                return []
+            fields |= job.defaults()
+        if by_default:
+            fields["metadata", "labels", names.QUEUE_LABEL] = names.DEFAULT_LOCAL_QUEUE
+        return [_set(obj, path, value) for path, value in fields.items()]
+
+    def _has_default_queue(self, job: ObjectMeta) -> bool:
+        return self._mirror.get(kinds.LOCAL_QUEUE, names.DEFAULT_LOCAL_QUEUE, job.namespace) is not None
 
 
-def _stamp(request: Request) -> list[Json]:
-    """The submitter is whoever creates the object, whatever it says, and stays so."""
+def _stamp(request: Request, parent: ObjectMeta | None = None) -> list[Json]:
+    """The submitter is whoever creates the object, whatever it says, and stays so. A controller passes one on."""
     key, old = names.SUBMITTER_ANNOTATION, request.old_object
-    submitter = request.user_info.username if old is None else _annotations(old).get(key)
+    inherited = parent.annotations.get(key) if parent and _is_controller(request) else None
+    submitter = (inherited or request.user_info.username) if old is None else _annotations(old).get(key)
     if _annotations(request.object).get(key) == submitter:
         return []
     return [_set(request.object, ("metadata", "annotations", key), submitter)]
+
+
+def _is_controller(request: Request) -> bool:
+    """Anyone can write an owner reference, so the namespace's own users and service accounts are not believed."""
+    user = request.user_info
+    own = user.username.startswith(f"system:serviceaccount:{request.namespace}:")
+    return "system:masters" in user.groups or (user.username.startswith("system:") and not own)
+
+
+def _is_owned(obj: Json) -> bool:
+    return bool((obj.get("metadata") or {}).get("ownerReferences"))
 
 
 def _queue_name(job: Json) -> str:

@@ -1,11 +1,12 @@
 """Follow all objects of one kind: list them, then watch, and go on through whatever happens to the connection."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
@@ -24,6 +25,8 @@ E = TypeVar("E")
 Key = tuple[str, str]  # The namespace, empty for a cluster-scoped kind, and the name.
 
 _SLICE_SECONDS = 0.005  # The longest that a backlog of events keeps other tasks from running.
+_ABSENT_SECONDS = 5.0  # Between two looks for a kind that the cluster lacks,
+_EXPECTED_SECONDS = 0.1  # and at least, when it is expected.
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -63,6 +66,9 @@ class Watcher(Generic[T]):
     the same name is deleted first. A version that does not fit the model goes to `on_malformed`, and the last good one
     stays in `objects`. An exception from a callback is logged. None of these ends the watch.
 
+    A list that fails with an HTTP status in `empty_on` counts as empty, and is tried again now and then. So with 404, a
+    kind's CRD may come and go.
+
     To decode into another type, pass a kind with another model. It needs `metadata` with `namespace`, `name`, `uid`
     and `resource_version`.
     """
@@ -79,11 +85,15 @@ class Watcher(Generic[T]):
         labels: str = "",
         fields: str = "",
         silence: float = 60.0,
+        empty_on: Collection[int] = (),
     ) -> None:
         self.objects: dict[Key, T] = {}  # The latest version of each, updated before the callback.
         self.synced = asyncio.Event()  # Set once the callbacks have seen a whole, consistent list.
         self.resource_version = ""  # How far the callbacks have seen. Empty while a list is needed.
+        self.absent = False  # Whether the last list only counted as empty.
         self._client = client
+        self._empty_on = empty_on
+        self._expected = asyncio.Event()
         self._kind = kind
         self._on_change = on_change
         self._on_delete = on_delete
@@ -120,6 +130,10 @@ class Watcher(Generic[T]):
             self._listed.clear()
             await self._listed.wait()
 
+    def expect(self) -> None:
+        """There is a sign that a kind which was absent has come, so look for it now."""
+        self._expected.set()
+
     async def _follow(self) -> NoReturn:
         backoff, complaint = Backoff(), ""
         while True:
@@ -127,6 +141,9 @@ class Watcher(Generic[T]):
             try:
                 if not self.resource_version:
                     await self._list()
+                if self.absent:
+                    await self._pause_while_absent()
+                    continue
                 await self._watch()
                 complaint = ""
             except errors.Expired:
@@ -134,7 +151,9 @@ class Watcher(Generic[T]):
             except (errors.ApiError, *_UNDECODABLE) as error:
                 # A 429 is routine: it is the answer to any watch of a kind whose CRD was just installed.
                 busy = isinstance(error, errors.ApiError) and error.code == 429
-                if str(error) != complaint and not busy:
+                if isinstance(error, errors.ApiError) and error.code in self._empty_on:
+                    self.resource_version = ""
+                elif str(error) != complaint and not busy:
                     complaint = str(error)
                     log.warning("cannot watch %s, and will keep trying: %s", self._kind.plural, complaint)
                 if isinstance(error, _UNDECODABLE) or "Too large resource version" in str(error):
@@ -144,10 +163,39 @@ class Watcher(Generic[T]):
             else:
                 await asyncio.sleep(backoff.next())
 
+    async def _pause_while_absent(self) -> None:
+        await asyncio.sleep(_EXPECTED_SECONDS)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_ABSENT_SECONDS):
+                await self._expected.wait()
+
     async def _list(self) -> None:
-        decode = decoder(self._kind.model).decode
         missing = set(self.objects)
         self._list_begun = time.monotonic()
+        self._expected.clear()
+        try:
+            version, absent = await self._read_pages(missing), False
+        except errors.ApiError as error:
+            if error.code not in self._empty_on:
+                raise
+            if not self.absent:
+                log.info(
+                    "going on without %s.%s until they can be listed: %s", self._kind.plural, self._kind.group, error
+                )
+            version, absent = "", True
+        for key in missing:
+            if (last := self.objects.pop(key, None)) is not None:  # Its owner may have dropped it meanwhile.
+                self._call(self._on_delete, last)
+            if time.monotonic() > self._yield_at:
+                await self._yield()
+        self.resource_version, self.absent = version, absent
+        self._complete_until = self._list_begun
+        self._listed.set()
+        self.synced.set()
+
+    async def _read_pages(self, missing: set[Key]) -> str:
+        """Strikes what is there off `missing`, and returns the version of the list."""
+        decode = decoder(self._kind.model).decode
         async for page in self._client.pages(self._kind, self._namespace, labels=self._labels, fields=self._fields):
             for item in page.items or ():
                 try:
@@ -161,15 +209,7 @@ class Watcher(Generic[T]):
                 missing.discard(_key(metadata))
                 if time.monotonic() > self._yield_at:
                     await self._yield()
-        for key in missing:
-            if (last := self.objects.pop(key, None)) is not None:  # Its owner may have dropped it meanwhile.
-                self._call(self._on_delete, last)
-            if time.monotonic() > self._yield_at:
-                await self._yield()
-        self.resource_version = page.metadata.resource_version
-        self._complete_until = self._list_begun
-        self._listed.set()
-        self.synced.set()
+        return page.metadata.resource_version
 
     async def _watch(self) -> None:
         query = {

@@ -6,9 +6,9 @@ Everything here is a pure function of the objects, so that a command can give th
 from collections.abc import Callable
 from typing import Any
 
-from vez.api import kinds, schema
+from vez.api import frameworks, kinds, names, schema
 from vez.api.model import from_dict
-from vez.api.review import flavors, jobs, policies, queues, reservations, templates, workloads
+from vez.api.review import flavors, jobs, operators, policies, queues, reservations, templates, workloads
 from vez.api.review.defaulting import DEFAULTED_KINDS, as_created, defaults
 from vez.api.verdict import Verdict
 
@@ -34,27 +34,32 @@ _UPDATE_RULES: dict[str, Callable[[Any, Any, Verdict], None]] = {
     "Topology": flavors.check_topology_update,
     "Workload": workloads.check_workload_update,
     "Job": jobs.check_job_update,
+    **dict.fromkeys(frameworks.BY_NAME, operators.check_job_update),
 }
 
-REVIEWED_KINDS: tuple[kinds.Kind[Any], ...] = (*kinds.KUEUE_KINDS, *kinds.VEZ_SETTINGS, kinds.JOB)
+_JOB_KINDS = (kinds.JOB, *frameworks.JOB_KINDS)
+REVIEWED_KINDS: tuple[kinds.Kind[Any], ...] = (*kinds.KUEUE_KINDS, *kinds.VEZ_SETTINGS, *_JOB_KINDS)
 
 
-def review(kind_name: str, new: dict[str, Any], old: dict[str, Any] | None = None) -> Verdict:
+def review(
+    kind_name: str, new: dict[str, Any], old: dict[str, Any] | None = None, *, all_queued: bool = False
+) -> Verdict:
     """Judge an object that is being created, or updated from `old`, after its defaults were filled in.
 
     An object that is being deleted is never refused, and an update is not refused for a problem that was there before
-    it: either could keep a finalizer from being removed, or a job from being stopped.
+    it: either could keep a finalizer from being removed, or a job from being stopped. `all_queued` is
+    `manageJobsWithoutQueueName`.
     """
     metadata = new.get("metadata")
     if isinstance(metadata, dict) and metadata.get("deletionTimestamp"):
         return Verdict()
-    kind = kinds.BY_NAME[kind_name]
+    kind = frameworks.BY_NAME.get(kind_name) or kinds.BY_NAME[kind_name]
     verdict = Verdict()
-    current = _examine(kind, new, verdict)
+    current = _examine(kind, new, verdict, all_queued)
     if old is not None:
         if verdict.problems:
             before = Verdict()
-            _examine(kind, old, before)
+            _examine(kind, old, before, all_queued)
             known = set(before.problems)
             verdict.problems = [problem for problem in verdict.problems if problem not in known]
         previous = _decode(kind, old, Verdict())
@@ -64,14 +69,16 @@ def review(kind_name: str, new: dict[str, Any], old: dict[str, Any] | None = Non
     return verdict
 
 
-def _examine(kind: kinds.Kind[Any], obj: dict[str, Any], verdict: Verdict) -> Any:
+def _examine(kind: kinds.Kind[Any], obj: dict[str, Any], verdict: Verdict, all_queued: bool) -> Any:
     """Apply the rules that need no earlier version. Returns the model, or None if the object is too malformed."""
-    if kind is not kinds.JOB:
+    if kind not in _JOB_KINDS:
         schema.check(schema.of(kind.model), obj, "", verdict)
     if verdict.problems:
         return None
     decoded = _decode(kind, obj, verdict)
-    if decoded is not None and kind.name in _RULES:
+    if decoded is not None and kind in frameworks.JOB_KINDS:
+        operators.check_job(decoded, verdict, all_queued or names.QUEUE_LABEL in decoded.metadata.labels)
+    elif decoded is not None and kind.name in _RULES:
         _RULES[kind.name](decoded, verdict)
     return decoded
 

@@ -1,7 +1,8 @@
 """The rules for a pod template's topology annotations, whatever kind of job holds the template."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
+from typing import NamedTuple
 
 from vez.api import labels, workload
 from vez.api.names import POD_SET_GROUP_ANNOTATION as GROUP
@@ -15,6 +16,30 @@ from vez.api.verdict import Verdict, show
 
 _MAX_LEVEL_LENGTH = 63
 _MAX_GROUP_LENGTH = 256
+
+
+class Member(NamedTuple):
+    """One of a job's templates, as `check` takes it."""
+
+    annotations: Mapping[str, str]
+    pods: int
+    path: str
+
+
+def check_groups(templates: Iterable[Member], verdict: Verdict) -> None:
+    """A pod set group is one leader and its workers, who ask for the same."""
+    groups: dict[str, list[Member]] = {}
+    for each in templates:
+        if GROUP in each.annotations:
+            groups.setdefault(each.annotations[GROUP], []).append(each)
+    for name, members in groups.items():
+        path = f"{members[-1].path}[{GROUP}]"
+        if len(members) != 2:
+            verdict.refuse(path, f"{show(name)} is on {len(members)} of the job's templates; put it on exactly two")
+        elif all(each.pods != 1 for each in members):
+            verdict.refuse(path, f"{show(name)} has no leader; give one of its two templates exactly one pod")
+        elif len({(each.annotations.get(REQUIRED), each.annotations.get(PREFERRED)) for each in members}) > 1:
+            verdict.refuse(path, f"{show(name)} must ask for one topology; write the same as in {members[0].path}")
 
 
 def check(annotations: Mapping[str, str], pods: int, path: str, verdict: Verdict) -> None:

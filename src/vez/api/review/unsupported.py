@@ -10,8 +10,6 @@ from vez.api.verdict import Verdict, nearest
 _PREFIX = f"{names.GROUP}/"
 
 _FEATURES = {
-    names.MAX_EXEC_TIME_LABEL: "execution time limits",
-    names.PREBUILT_WORKLOAD_LABEL: "prebuilt Workloads",
     names.ELASTIC_JOB_ANNOTATION: "elastic jobs",
     names.ADMISSION_GATED_BY_ANNOTATION: "admission gates",
     names.PRIORITY_BOOST_ANNOTATION: "priority boosts",
@@ -19,8 +17,7 @@ _FEATURES = {
 
 _JOB_LABELS = "metadata.labels"
 _JOB_ANNOTATIONS = "metadata.annotations"
-_POD_LABELS = "spec.template.metadata.labels"
-_POD_ANNOTATIONS = "spec.template.metadata.annotations"
+_POD_ANNOTATIONS = "the annotations of a pod template"
 
 _HOME = {
     names.QUEUE_LABEL: _JOB_LABELS,
@@ -38,8 +35,9 @@ _HOME = {
     names.SLICE_CONSTRAINTS_ANNOTATION: _POD_ANNOTATIONS,
     names.POD_SET_GROUP_ANNOTATION: _POD_ANNOTATIONS,
 }
-"""Where in a Job each key that a user writes is read."""
+"""Where in a job each key that a user writes is read."""
 
+_BATCH_ONLY = (names.MIN_PARALLELISM_ANNOTATION, names.COMPLETIONS_EQUAL_PARALLELISM_ANNOTATION)
 _ELSEWHERE = {
     names.PREBUILT_WORKLOAD_LABEL,
     names.PRIORITY_BOOST_ANNOTATION,
@@ -71,20 +69,21 @@ def check_pod(spec: PodSpec, path: str, verdict: Verdict) -> None:
         verdict.warn(f"{path}.resourceClaims", "is not counted; vez does not support Dynamic Resource Allocation yet")
 
 
-def check_job_keys(job: ObjectMeta, template: ObjectMeta, verdict: Verdict) -> None:
-    """Kueue's keys on a Job that are misspelt, or in a place where nothing reads them."""
-    places: dict[str, Mapping[str, str]] = {
-        _JOB_LABELS: job.labels,
-        _JOB_ANNOTATIONS: job.annotations,
-        _POD_LABELS: template.labels,
-        _POD_ANNOTATIONS: template.annotations,
-    }
+def check_job_keys(kind: str, job: ObjectMeta, templates: Mapping[str, ObjectMeta], verdict: Verdict) -> None:
+    """Kueue's keys on a job that are misspelt, or in a place where nothing reads them. `templates` is by path."""
+    places: dict[str, Mapping[str, str]] = {_JOB_LABELS: job.labels, _JOB_ANNOTATIONS: job.annotations}
+    on_pods = {f"{path}.metadata.annotations": each.annotations for path, each in templates.items()}
+    homes = places | {_POD_ANNOTATIONS: {key: "" for each in on_pods.values() for key in each}}
+    places |= {f"{path}.metadata.labels": each.labels for path, each in templates.items()} | on_pods
     for path, entries in places.items():
         for key in entries:
-            if (home := _HOME.get(key)) is not None:
-                if key not in places[home]:
-                    verdict.warn(f"{path}[{key}]", f"has no effect here; move it to {home}")
+            if key in _BATCH_ONLY and kind != "Job":
+                verdict.warn(f"{path}[{key}]", f"has no effect on a {kind}, which is admitted whole; remove it")
+            elif (home := _HOME.get(key)) is not None:
+                if key not in homes[home]:
+                    where = next(iter(on_pods)) if home == _POD_ANNOTATIONS and len(on_pods) == 1 else home
+                    verdict.warn(f"{path}[{key}]", f"has no effect here; move it to {where}")
             elif key.startswith(_PREFIX) and key not in _ELSEWHERE:
                 guess = nearest(key.removeprefix(_PREFIX), (known.removeprefix(_PREFIX) for known in _HOME))
                 fix = f"did you mean {_PREFIX}{guess}?" if guess else "remove it"
-                verdict.warn(f"{path}[{key}]", f"is not a key that vez reads on a Job; {fix}")
+                verdict.warn(f"{path}[{key}]", f"is not a key that vez reads on a {kind}; {fix}")

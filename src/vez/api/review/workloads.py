@@ -37,8 +37,6 @@ def check_workload(workload: Workload, verdict: Verdict) -> None:
     _check_status(workload, verdict)
     policies.check_annotations(workload.metadata, verdict)
     unsupported.check_metadata(workload.metadata, verdict)
-    if spec.maximum_execution_time_seconds is not None:
-        unsupported.warn("spec.maximumExecutionTimeSeconds", "execution time limits", verdict)
     if spec.preemption_gates:
         unsupported.warn("spec.preemptionGates", "preemption gates", verdict)
 

@@ -2,13 +2,26 @@
 
 from collections.abc import Iterable
 
+from vez.controller.jobs import batch, jobset, kubeflow, ray, trainjob
 from vez.controller.jobs.base import Job
-from vez.controller.jobs.batch import BatchJob
 
-_ADAPTERS: tuple[type[Job], ...] = (BatchJob,)
+ADAPTERS: tuple[type[Job], ...] = (
+    batch.BatchJob,
+    jobset.JobSet,
+    ray.RayJob,
+    ray.RayCluster,
+    kubeflow.PyTorchJob,
+    kubeflow.TFJob,
+    kubeflow.XGBoostJob,
+    kubeflow.PaddleJob,
+    kubeflow.JAXJob,
+    kubeflow.MPIJob,
+    trainjob.TrainJob,
+)
+"""The kinds that a suspend flag holds back."""
 
 
 def adapters(frameworks: Iterable[str]) -> list[type[Job]]:
     """The adapters that a configuration's `integrations.frameworks` turns on."""
     wanted = set(frameworks)
-    return [adapter for adapter in _ADAPTERS if adapter.framework in wanted]
+    return [adapter for adapter in ADAPTERS if adapter.framework in wanted]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from vez.api import core, kinds, names
+from vez.api import core, frameworks, kinds, names
 from vez.api.workload import PodSet, parse_bool, parse_int, topology_request
 from vez.controller import templates
 from vez.controller.jobs.base import Job, Outcome, Shape
@@ -17,7 +17,12 @@ class BatchJob(Job):
     kind = kinds.JOB
     framework = "batch/job"
     suspend_path = ("spec", "suspend")
+    reads = (frameworks.CRON_JOB,)
     obj: core.Job
+
+    @property
+    def pods_path(self) -> str:
+        return "spec.template"
 
     @property
     def suspended(self) -> bool:
@@ -40,10 +45,7 @@ class BatchJob(Job):
 
     @property
     def outcome(self) -> Outcome | None:
-        for condition in self.obj.status.conditions:
-            if condition.type in ("Complete", "Failed") and condition.status == "True":
-                return Outcome(condition.type == "Complete", condition.message)
-        return None
+        return Outcome.among(self.obj.status.conditions, "Complete")
 
     @cached_property
     def started_as(self) -> str | None:

@@ -1,0 +1,200 @@
+"""Kubeflow Trainer's TrainJob, which has no templates of its own: it fills in the JobSet of a runtime."""
+
+# ruff: noqa: RUF012 (msgspec gives each instance its own empty list or dict)
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Raw, field
+
+from vez.api import names
+from vez.api.frameworks import jobset
+from vez.api.frameworks.base import Json, OperatorJob, Role
+from vez.api.meta import Condition, ObjectMeta
+from vez.api.model import Model, from_dict, without_nulls
+
+GROUP = "trainer.kubeflow.org"
+PATCH_MANAGER = f"{names.GROUP}/manager"
+"""Whose entry in `spec.runtimePatches` carries the admission."""
+
+_STEP_LABEL = f"{GROUP}/trainjob-ancestor-step"
+_NODE = "node"
+# The lists that a runtime patch merges item by item, and the field that tells their items apart.
+_MERGE_KEYS = dict.fromkeys(
+    ("containers", "initContainers", "env", "volumes", "imagePullSecrets", "schedulingGates"), "name"
+) | {"volumeMounts": "mountPath"}
+
+
+class MPIPolicy(Model, kw_only=True):
+    run_launcher_as_node: bool = False
+
+
+class MLPolicy(Model, kw_only=True):
+    num_nodes: int = 1
+    mpi: MPIPolicy | None = None
+
+
+class PodGroupPolicy(Model, kw_only=True):
+    coscheduling: Json | None = None
+
+
+class JobSetTemplate(Model, kw_only=True):
+    spec: jobset.JobSetSpec = field(default_factory=jobset.JobSetSpec)
+
+    def jobs(self) -> list[Json]:
+        """Copies of its replicated Jobs."""
+        return [without_nulls(from_dict(each, Json)) for each in self.spec.replicated_jobs]
+
+
+class RuntimeSpec(Model, kw_only=True):
+    template: JobSetTemplate = field(default_factory=JobSetTemplate)
+    ml_policy: MLPolicy | None = None
+    pod_group_policy: PodGroupPolicy = field(default_factory=PodGroupPolicy)
+
+
+class TrainingRuntime(Model, kw_only=True):
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: RuntimeSpec = field(default_factory=RuntimeSpec)
+
+
+class ClusterTrainingRuntime(TrainingRuntime):
+    """The same, for every namespace."""
+
+
+class RuntimeRef(Model, kw_only=True):
+    name: str = ""
+    kind: str = "ClusterTrainingRuntime"
+
+
+class Trainer(Model, kw_only=True):
+    num_nodes: int | None = None
+    resources_per_node: Json = {}
+    image: str | None = None
+    command: list[str] | None = None
+    args: list[str] | None = None
+    env: list[Json] = []
+
+
+class Initializer(Model, kw_only=True):
+    storage_uri: str | None = None
+    env: list[Json] = []
+    secret_ref: Json | None = None
+
+
+class RuntimePatch(Model, kw_only=True):
+    manager: str = ""
+    training_runtime_spec: RuntimeSpec = field(default_factory=RuntimeSpec)
+
+
+class TrainJobSpec(Model, kw_only=True):
+    runtime_ref: RuntimeRef = field(default_factory=RuntimeRef)
+    trainer: Trainer = field(default_factory=Trainer)
+    initializer: dict[str, Initializer] = {}
+    runtime_patches: list[Raw] = []
+    suspend: bool = False
+    active_deadline_seconds: int | None = None
+
+
+class TrainJobStatus(Model, kw_only=True):
+    conditions: list[Condition] = []
+    jobs_status: list[jobset.ReplicatedJobStatus] = []
+
+
+class TrainJob(OperatorJob, kw_only=True):
+    spec: TrainJobSpec = field(default_factory=TrainJobSpec)
+    status: TrainJobStatus = field(default_factory=TrainJobStatus)
+
+    @property
+    def suspended(self) -> bool:
+        return self.spec.suspend
+
+    def roles(self) -> list[Role]:
+        """None can be told without the runtime. See `roles_with`."""
+        return []
+
+    def patches(self, *, ours: bool) -> Iterator[Json]:
+        """The patches to single replicated Jobs: those that carry the admission, or all the others."""
+        for patch in (from_dict(each, RuntimePatch) for each in self.spec.runtime_patches):
+            if (patch.manager == PATCH_MANAGER) == ours:
+                yield from patch.training_runtime_spec.template.jobs()
+
+    def roles_with(self, runtime: RuntimeSpec) -> list[Role]:
+        """Those of the JobSet that the operator makes, without the admission."""
+        jobs, patches = runtime.template.jobs(), list(self.patches(ours=False))
+        try:
+            for job in jobs:
+                for patch in patches:
+                    if patch["name"] == job["name"]:
+                        _merge(job, patch)
+                self._fill_in(job, runtime)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"the runtime {self.spec.runtime_ref.name} or a patch to it is malformed") from error
+        return jobset.roles_of(jobs)
+
+    def _fill_in(self, job: Json, runtime: RuntimeSpec) -> None:
+        spec, policy = job["template"]["spec"], runtime.ml_policy
+        step = job["template"].get("metadata", {}).get("labels", {}).get(_STEP_LABEL, "")
+        containers = {each["name"]: each for each in spec["template"]["spec"]["containers"]}
+        spec["parallelism"] = spec["completions"] = self._pods(job["name"], step, spec.get("parallelism", 1), policy)
+        if step in ("trainer", "dataset-initializer", "model-initializer"):
+            job["replicas"] = 1
+        if step in containers and (initializer := self.spec.initializer.get(step.removesuffix("-initializer"))):
+            _initialize(containers[step], initializer)
+        if node := containers.get(_NODE):
+            trainer = self.spec.trainer
+            if step == "trainer":
+                node |= without_nulls({"image": trainer.image, "command": trainer.command, "args": trainer.args})
+            if step == "trainer" or (job["name"] == _NODE and _launcher_is_a_node(policy)):
+                if amounts := {k: v for k, v in trainer.resources_per_node.items() if k in ("requests", "limits")}:
+                    node["resources"] = amounts
+                _set_env(node, trainer.env)
+        if runtime.pod_group_policy.coscheduling is not None:
+            _merge(spec["template"], {"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": self.metadata.name}}})
+
+    def _pods(self, name: str, step: str, parallelism: int, policy: MLPolicy | None) -> int:
+        nodes = self.spec.trainer.num_nodes
+        if nodes is not None and (name == _NODE if policy and policy.mpi else step == "trainer"):
+            return max(nodes - 1, 1) if _launcher_is_a_node(policy) else nodes
+        return policy.num_nodes if policy and step == "trainer" else parallelism
+
+
+def _launcher_is_a_node(policy: MLPolicy | None) -> bool:
+    return bool(policy and policy.mpi and policy.mpi.run_launcher_as_node)
+
+
+def _initialize(container: Json, given: Initializer) -> None:
+    source = [] if given.storage_uri is None else [{"name": "STORAGE_URI", "value": given.storage_uri}]
+    _set_env(container, [*source, *given.env])
+    if given.secret_ref is not None:
+        container.setdefault("envFrom", []).append({"secretRef": given.secret_ref})
+
+
+def _set_env(container: Json, variables: list[Json]) -> None:
+    if variables:
+        container["env"] = list({each["name"]: each for each in (*container.get("env", ()), *variables)}.values())
+
+
+def _merge(into: Json, patch: Json) -> None:
+    """Kubernetes' strategic merge, as far as a runtime patch can use it."""
+    for name, value in patch.items():
+        if isinstance(value, dict):
+            _merge(into.setdefault(name, {}), value)
+        elif name in _MERGE_KEYS:
+            into[name] = _merged_items(into.get(name, []), value, _MERGE_KEYS[name])
+        else:
+            into[name] = value
+
+
+def _merged_items(items: list[Json], patches: list[Json], key: str) -> list[Json]:
+    """The patch's items keep their order. One that it leaves out goes before the next only if it stood before it."""
+    places: dict[Any, int] = {each[key]: index for index, each in enumerate(items)}
+    patched = {each[key] for each in patches}
+    rest = [each for each in items if each[key] not in patched]
+    merged = []
+    for patch in patches:
+        place = places.get(patch[key])
+        while rest and place is not None and places[rest[0][key]] < place:
+            merged.append(rest.pop(0))
+        merged.append({} if place is None else items[place])
+        _merge(merged[-1], patch)
+    return merged + rest

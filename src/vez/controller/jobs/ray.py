@@ -1,0 +1,63 @@
+"""The adapters for RayCluster and RayJob."""
+
+from vez.api import frameworks, kinds
+from vez.api.frameworks import ray
+from vez.controller.jobs.base import Outcome
+from vez.controller.jobs.templated import TemplatedJob
+
+
+class RayCluster(TemplatedJob):
+    kind = frameworks.RAY_CLUSTER
+    framework = "ray.io/raycluster"
+    obj: ray.RayCluster
+
+    @property
+    def serving(self) -> bool:
+        return True
+
+    @property
+    def active(self) -> bool:
+        return self.ready
+
+    @property
+    def ready(self) -> bool:
+        return self.obj.status.state == "ready"
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return None
+
+
+class RayJob(TemplatedJob):
+    kind = frameworks.RAY_JOB
+    framework = "ray.io/rayjob"
+    reads = (frameworks.RAY_CLUSTER, kinds.JOB)
+    obj: ray.RayJob
+
+    @property
+    def pods_path(self) -> str:
+        return "spec.rayClusterSpec"
+
+    @property
+    def exempt(self) -> bool:
+        """It runs on a cluster that is there already."""
+        return bool(self.obj.spec.cluster_selector)
+
+    @property
+    def active(self) -> bool:
+        return self.obj.status.job_deployment_status not in ("", "Suspended")
+
+    @property
+    def ready(self) -> bool:
+        return self.obj.status.ray_cluster_status.state == "ready"
+
+    @property
+    def outcome(self) -> Outcome | None:
+        status = self.obj.status
+        if status.job_deployment_status not in ("Complete", "Failed", "ValidationFailed"):
+            return None
+        return Outcome(status.job_status == "SUCCEEDED", status.message, status.end_time)
+
+    @property
+    def time_limit(self) -> int | None:
+        return self.obj.spec.active_deadline_seconds

@@ -1,0 +1,286 @@
+"""Each kind on a real API server, with the tests in the part of its operator. Jobs and CronJobs have their own."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Iterator
+from unittest import mock
+
+import pytest
+
+from tests.controller.support import Json, Team, assigned_nodes, eventually, has
+from tests.inquiry.support import kubectl, run
+from tests.kinds import samples
+from tests.kinds.samples import SAMPLES, manifest, owned_by, values
+from vez import history, kube
+from vez.api import frameworks, kinds, names
+from vez.api.frameworks.jobset import JOB_INDEX_LABEL
+from vez.controller import jobs
+from vez.observer import sight
+from vez.observer.recorder import Recorder
+from vez.sandbox import fleet
+from vez.sandbox.control_plane import ControlPlane
+
+LATE = frameworks.PADDLE_JOB
+PIPELINE = frameworks.external("Pipeline.v1.example.com")
+
+
+@pytest.fixture(scope="module")
+def cluster(control_plane: ControlPlane) -> Iterator[ControlPlane]:
+    """The controller starts without one of the CRDs."""
+    crds = [samples.crd(kind) for kind in (*samples.KINDS, PIPELINE) if kind is not LATE]
+    kubectl(control_plane, "create", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": crds}))
+    integrations = {
+        "frameworks": [adapter.framework for adapter in jobs.ADAPTERS],
+        "externalFrameworks": ["Pipeline.v1.example.com"],
+    }
+    config = {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "integrations": integrations}
+    (file := control_plane.home / "kinds.yaml").write_text(json.dumps(config))
+    control_plane.add_nodes(fleet.Fleet())
+    control_plane.start_controller(file)
+    control_plane.start_cluster()
+    with mock.patch.dict(kinds.BY_NAME, {kind.name: kind for kind in (*samples.KINDS, PIPELINE, frameworks.CRON_JOB)}):
+        yield control_plane
+
+
+@pytest.fixture
+async def team(cluster: ControlPlane) -> AsyncIterator[Team]:
+    async with cluster.connect() as client:
+        team = Team(client)
+        await team.create("Namespace")
+        yield team
+
+
+async def set_up(team: Team) -> None:
+    """8 GPUs, and what a Ray job's submitter needs."""
+    amounts = {fleet.GPU: 8, "cpu": 1, "memory": "1Gi"}
+    quota = {"name": team.name, "resources": [{"name": name, "nominalQuota": each} for name, each in amounts.items()]}
+    await team.set_up(8, resourceGroups=[{"coveredResources": list(amounts), "flavors": [quota]}])
+
+
+def workload_of(job: Json) -> str:
+    metadata = job["metadata"]
+    return names.workload_name(job["kind"], job["apiVersion"].split("/")[0], metadata["name"], metadata["uid"])
+
+
+def runs(job: Json) -> bool:
+    return list(values(job["spec"], "suspend")) == [False]
+
+
+async def install(team: Team, kind: kinds.Kind) -> None:
+    crd = samples.crd(kind)
+    if await team.get("CustomResourceDefinition", crd["metadata"]["name"]) is None:
+        await team.client.create(kinds.CRD, None, crd)
+    await team.until("CustomResourceDefinition", crd["metadata"]["name"], lambda found: "Established" in str(found))
+
+
+async def test_a_kind_is_taken_up_when_its_crd_comes_and_let_go_with_it(team: Team) -> None:
+    await set_up(team)
+    await install(team, LATE)
+    job = await team.create(LATE.name, **manifest(LATE.name, team.name))
+    await team.until(LATE.name, "job", runs)
+    await team.submit("next")
+    await team.waiting("next")
+
+    await team.delete("CustomResourceDefinition", f"{LATE.plural}.{LATE.group}")
+
+    await team.started("next")
+    left = await team.get("Workload", workload_of(job))
+    assert left is None or has("Finished", reason="OwnerNotFound")(left)
+    await team.until_gone("CustomResourceDefinition", f"{LATE.plural}.{LATE.group}")
+
+
+@pytest.mark.parametrize("kind", SAMPLES)
+async def test_a_job_is_admitted_evicted_admitted_again_and_finished(team: Team, kind: str) -> None:
+    sample = SAMPLES[kind]
+    await install(team, frameworks.BY_NAME[kind])
+    await set_up(team)
+    written = await team.create(kind, **manifest(kind, team.name))
+    assert list(values(written["spec"], "suspend")) == [True]
+    if kind == "TrainJob":
+        assert "TrainingRuntime" in (await team.event("ErrWorkloadCompose"))["message"]
+        await team.create("TrainingRuntime", "torch", spec=samples.runtime())
+
+    started = await team.until(kind, "job", runs)
+    name = workload_of(written)
+    workload = await team.until("Workload", name, has("Admitted"))
+    granted = workload["status"]["admission"]["podSetAssignments"]
+    assert [(each["name"], each["count"]) for each in granted] == sample.pod_sets
+    assert sum(int(each.get("resourceUsage", {}).get(fleet.GPU, 0)) for each in granted) == 8
+    assert sorted(values(started["spec"], names.POD_SET_LABEL)) == sorted(dict(sample.pod_sets))
+    assert {"pool": team.name} in values(started["spec"], "nodeSelector")
+    assert ["mine", "gpu"] in ([each["key"] for each in found] for found in values(started["spec"], "tolerations"))
+
+    await team.patch(kind, "job", status=sample.running)
+    await team.submit("urgent", urgent=True)
+    await team.until(kind, "job", lambda job: not runs(job))
+    assert has("Evicted", reason="Preempted")(evicted := await team.get("Workload", name))
+    assert "admission" in evicted["status"] and await team.is_suspended("urgent")
+    await team.patch(kind, "job", status=sample.stopped)
+    await team.started("urgent")
+    restored = await team.get(kind, "job")
+    if kind == "RayJob":  # KubeRay's default was written out, to carry the admission.
+        assert "metadata" not in restored["spec"].pop("submitterPodTemplate")
+    assert restored["spec"] == written["spec"]
+    assert restored["metadata"]["annotations"] == written["metadata"]["annotations"]
+
+    await team.delete("Job", "urgent")
+    assert (await team.until(kind, "job", runs))["spec"] == started["spec"]
+    await team.submit("last")
+    await team.waiting("last")
+    if sample.succeeded:
+        await team.patch(kind, "job", status=sample.succeeded)
+        await team.until("Workload", name, has("Finished", reason="Succeeded"))
+    else:
+        await team.delete(kind, "job")
+    await team.started("last")
+
+
+async def test_what_a_queued_job_makes_is_neither_held_nor_counted(team: Team) -> None:
+    await set_up(team)
+    await team.create("LocalQueue", "default", spec={"clusterQueue": team.name})
+    await team.create("TrainingRuntime", "torch", spec=samples.runtime())
+    await team.until("LocalQueue", "default", has("Active"))
+
+    async def make(kind: str, name: str, owner: Json, queue: str | None = None) -> Json:
+        body = team.job(name, 0) if kind == "Job" else manifest(kind, name=name)
+        body["metadata"] |= {"ownerReferences": owned_by(owner), "labels": {names.QUEUE_LABEL: queue} if queue else {}}
+        body["spec"]["suspend"] = False
+        child = await team.create(kind, **body)
+        assert runs(child) and child["metadata"].get("labels", {}).get(names.QUEUE_LABEL) == queue
+        return child
+
+    train, ray, mpi = [await team.create(kind, **manifest(kind, None)) for kind in ("TrainJob", "RayJob", "MPIJob")]
+    pipeline = await team.create("Pipeline", metadata={"labels": {names.QUEUE_LABEL: team.name}})
+    await make("Job", "node", await make("JobSet", "set", train), team.name)
+    await make("RayCluster", "cluster", ray, "default")
+    await make("Job", "submitter", ray)
+    await make("Job", "launcher", mpi)
+    await make("Job", "stage", pipeline, team.name)
+    free = await team.create("Pipeline", "free")
+    own = team.job("own")
+    own["metadata"]["ownerReferences"] = owned_by(free)
+    own = await team.create("Job", **own)
+
+    wanted = {workload_of(each) for each in (train, ray, mpi, own)}
+    for name in wanted:
+        await team.until("Workload", name, has("QuotaReserved") if name == workload_of(train) else bool)
+    assert {each["metadata"]["name"] for each in await team.all("Workload")} == wanted
+    assert all(map(runs, [each for each in await team.all("Job") if each["metadata"]["name"] != "own"]))
+    with pytest.raises(kube.Refused, match="cannot be removed in a namespace with the LocalQueue default"):
+        await team.patch("MPIJob", "job", metadata={"labels": None})
+
+
+async def test_a_child_can_be_collected_after_its_parent_has_gone(team: Team) -> None:
+    parent = await team.create("JobSet", **manifest("JobSet", team.name))
+    child = team.job("child")
+    child["metadata"] |= {"ownerReferences": owned_by(parent), "finalizers": ["example.com/hold"]}
+    await team.create("Job", **child)
+    await team.delete("Job", "child", propagation="Foreground")
+    await team.delete("JobSet", "job")
+    await team.until_gone("JobSet", "job")
+
+    await team.until("Job", "child", lambda job: job["metadata"]["finalizers"] == ["example.com/hold"])
+    await team.patch("Job", "child", metadata={"finalizers": None})
+
+    await team.until_gone("Job", "child")
+
+
+async def test_the_pods_of_a_job_set_are_placed_by_job_and_index(team: Team) -> None:
+    await team.set_up(32, nodes={fleet.BLOCK: "b1"})
+    workers = samples.replicated("workers", 2, 2, samples.template(8, preferred_topology=fleet.RACK))
+    await team.create("JobSet", **manifest("JobSet", team.name, replicatedJobs=[workers]))
+    parent = await team.until("JobSet", "job", runs)
+
+    for index in (1, 0):
+        spec = parent["spec"]["replicatedJobs"][0]["template"]["spec"]
+        spec["template"]["metadata"]["labels"][JOB_INDEX_LABEL] = str(index)
+        await team.create("Job", f"workers-{index}", metadata={"ownerReferences": owned_by(parent)}, spec=spec)
+
+    pods = [
+        pod for job in (0, 1) for pod in await team.pods(f"workers-{job}", 2, lambda pod: "nodeName" in pod["spec"])
+    ]
+    nodes = assigned_nodes(await team.get("Workload", workload_of(parent)))
+    assert [pod["spec"]["nodeName"] for pod in pods] == nodes and len(set(nodes)) == 4
+
+
+async def test_the_job_of_a_cron_job_is_queued_for_whoever_made_the_cron_job(cluster: ControlPlane, team: Team) -> None:
+    await team.set_up(8, nodes={fleet.BLOCK: "b2"})
+    for user in ("ada", "bo"):
+        kubectl(
+            cluster, "create", "rolebinding", user, "-n", team.name, "--clusterrole=cluster-admin", f"--user={user}"
+        )
+    job = team.job("", pod_annotations={"sandbox.vez.dev/run-time": "3s"})
+    del job["metadata"]["name"], job["spec"]["suspend"]
+    spec = {"schedule": "@every 1s", "concurrencyPolicy": "Forbid", "jobTemplate": job}
+    cron = {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "nightly"}, "spec": spec}
+    await team.submit("first")
+    await team.started("first")
+    kubectl(cluster, "create", "-n", team.name, "--as=ada", "-f", "-", stdin=json.dumps(cron))
+
+    async def made() -> list[Json]:
+        return [each for each in await team.all("Job") if each["metadata"]["name"] != "first"]
+
+    [job, *_] = await eventually(made)
+    await team.patch("CronJob", "nightly", spec={"suspend": True})
+    name = job["metadata"]["name"]
+    assert job["spec"]["suspend"] and job["metadata"]["annotations"][names.SUBMITTER_ANNOTATION] == "ada"
+    await team.waiting(name)
+    await team.delete("Job", "first")
+    await team.workload(name, has("Finished", reason="Succeeded"))
+
+    forged = {"apiVersion": "batch/v1", "kind": "Job"} | team.job("forged")
+    forged["metadata"]["ownerReferences"] = job["metadata"]["ownerReferences"]
+    said = kubectl(cluster, "create", "-n", team.name, "--as=bo", "-ojson", "-f", "-", stdin=json.dumps(forged))
+    assert json.loads(said)["metadata"]["annotations"][names.SUBMITTER_ANNOTATION] == "bo"
+
+
+async def test_the_webhook_refuses_warns_and_fills_in(cluster: ControlPlane, team: Team) -> None:
+    await team.set_up(4)
+    await team.until("LocalQueue", team.name, has("Active"))
+
+    def warnings(kind: str, body: Json) -> str:
+        body |= {"apiVersion": frameworks.BY_NAME[kind].api_version, "kind": kind}
+        result = cluster.kubectl("create", "-n", team.name, "--dry-run=server", "-f", "-", stdin=json.dumps(body))
+        assert result.returncode == 0, result.stderr
+        return result.stderr
+
+    assert "spec.tfReplicaSpecs: the job cannot start" in warnings("TFJob", manifest("TFJob", team.name))
+    assert 'TrainingRuntime "torch" does not exist' in warnings("TrainJob", manifest("TrainJob", team.name))
+    with pytest.raises(kube.Refused, match="enableInTreeAutoscaling"):
+        await team.create("RayCluster", **manifest("RayCluster", team.name, enableInTreeAutoscaling=True))
+    guest = manifest("RayJob", team.name, rayClusterSpec=None, clusterSelector={"ray.io/cluster": "shared"})
+    assert "suspend" not in (await team.create("RayJob", **guest))["spec"]
+    mpi = await team.create("MPIJob", **manifest("MPIJob", team.name, runLauncherAsWorker=True))
+    assert list(values(mpi["spec"]["mpiReplicaSpecs"]["Worker"], names.POD_INDEX_OFFSET_ANNOTATION)) == ["1"]
+
+
+async def test_the_commands_and_the_observer_know_a_job_of_any_kind(
+    cluster: ControlPlane, team: Team, tmp_path
+) -> None:
+    await set_up(team)
+    ray = await team.create("RayJob", **manifest("RayJob", team.name, "tune"))
+    await team.until("RayJob", "tune", runs)
+    child = manifest("RayCluster", team.name, "tune-cluster")
+    await team.create("RayCluster", **child | {"metadata": child["metadata"] | {"ownerReferences": owned_by(ray)}})
+    waits = manifest("PyTorchJob", team.name, "tune")
+    waits["metadata"]["labels"]["sweep"] = "lr"
+    waits["metadata"]["annotations"] = {names.EXPECTED_DURATION_ANNOTATION: "2h"}
+    await team.until("Workload", workload_of(await team.create("PyTorchJob", **waits)), has("QuotaReserved", "False"))
+
+    async def vez(*words: str):
+        return await asyncio.to_thread(run, *words, "-n", team.name, "--kubeconfig", cluster.kubeconfig)
+
+    listed = await vez("queue")
+    assert listed.row("rayjob/tune").startswith(f"rayjob/tune {team.name} 8 Running") and "cluster" not in listed.out
+    assert [job["kind"] for job in (await vez("queue", "-l", "sweep=lr", "--json")).json["jobs"]] == ["PyTorchJob"]
+    assert (await vez("why", "pytorchjob/tune")).out.startswith("pytorchjob/tune has waited")
+    assert (await vez("why", "tune-cluster")).out.startswith("rayjob/tune runs on 8 GPUs")
+    assert "try pytorchjob/tune or rayjob/tune" in (await vez("why", "tune")).err
+
+    async with sight.watching(team.client) as seen:
+        with history.write(tmp_path / "history.db") as writer:
+            Recorder(writer, time.time).begin(seen.everything())
+            recorded = [writer.story(id).job for id in writer.unended()]
+    [job] = [each for each in recorded if each.namespace == team.name and each.labels.get("sweep")]
+    assert (job.name, job.user, job.gpus, job.declared) == ("tune", "admin", 8, 7200)
