@@ -11,6 +11,7 @@ USAGE = [{"name": "a100", "resources": [{"name": "cpu", "total": "2"}]}]
 DOMAINS = {"levels": ["host"], "domains": [{"values": ["n-2"], "count": 4}, {"values": ["n-1"], "count": 4}]}
 HOSTS = {"individual": {"prefix": "n-", "roots": ["2", "1"]}}
 SLICES = {"levels": ["host"], "slices": [{"domainCount": 2, "valuesPerLevel": [HOSTS], "podCounts": {"universal": 4}}]}
+OFF = {"featureGates": {"DisableWaitForPodsReady": True}}
 SECRET = {"location": "worker", "locationType": "Secret"}
 
 
@@ -141,10 +142,10 @@ def test_a_crd_has_v1beta1_only_with_a_webhook_and_stores_v1beta2():
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ({"fairSharing": {"enable": False}, "waitForPodsReady": {"timeout": "1m"}, "queueVisibility": {}}, {}),
+        ({"fairSharing": {"enable": False}, "waitForPodsReady": {"timeout": "1m"}, "queueVisibility": {}}, OFF),
         (
             {"fairSharing": {"enable": True}},
-            {"fairSharing": {"preemptionStrategies": ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]}},
+            {"fairSharing": {"preemptionStrategies": ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]}} | OFF,
         ),
         ({"waitForPodsReady": {"enable": True}}, {"waitForPodsReady": {"timeout": "5m", "blockAdmission": True}}),
         (

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import gc
 import hashlib
+import math
 import os
 import pickle
 import signal
@@ -20,7 +21,8 @@ from typing import IO, Any, NamedTuple, NoReturn
 import msgspec
 
 from vez import outlook
-from vez.api.report import QueueReport
+from vez.api import times
+from vez.api.report import Expectation, GpuTotals, QueueReport
 from vez.engine.snapshot import Snapshot
 from vez.engine.spec import Lateness
 
@@ -29,6 +31,7 @@ _LISTS = ("objects", "entries", "pods")
 _NICENESS = 10
 _HEADER_BYTES = 8
 _LONGEST_SECONDS = 600
+_SLACK_SECONDS = 5.0
 
 
 class Draft(NamedTuple):
@@ -40,11 +43,27 @@ class Draft(NamedTuple):
     body: bytes
 
 
+class Start(NamedTuple):
+    """When a report says that a waiting job will start."""
+
+    expected: float
+    earliest: float
+    latest: float
+
+    def outcome(self, started: float) -> str:
+        """Reports give whole seconds, and a start is recorded a moment after the end that it waited for."""
+        if started < self.earliest - _SLACK_SECONDS:
+            return "before"
+        return "after" if started > self.latest + _SLACK_SECONDS else "within"
+
+
 class Answer(NamedTuple):
     drafts: list[Draft]
     late: dict[str, Lateness]
     """The waiting jobs that are expected to miss their deadline, by key."""
-    cpu_seconds: float
+    starts: dict[str, Start]
+    gpus: GpuTotals | None
+    cpu_seconds: float = 0.0
 
 
 class Died(Exception):
@@ -103,8 +122,15 @@ def _receive(source: IO[bytes]) -> Any:
     return snapshot, jobs
 
 
-def _look(ahead: outlook.Outlook) -> tuple[list[Draft], dict[str, Lateness]]:
-    return list(map(_draft, ahead.reports())), ahead.late()
+def _look(ahead: outlook.Outlook) -> Answer:
+    reports = ahead.reports()
+    starts = {job.workload_uid: _start(job.start) for report in reports for job in report.jobs if job.start}
+    return Answer(list(map(_draft, reports)), ahead.late(), starts, ahead.gpus)
+
+
+def _start(told: Expectation) -> Start:
+    latest = times.parse_time(told.latest) if told.latest else math.inf
+    return Start(times.parse_time(told.expected), times.parse_time(told.earliest), latest)
 
 
 def _draft(report: QueueReport) -> Draft:
@@ -129,9 +155,9 @@ def _serve(parent: int) -> None:
     accounted = 0.0
     with contextlib.suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
         while True:
-            drafts, late = _look(outlook.Outlook(*_receive(sys.stdin.buffer)))
+            found = _look(outlook.Outlook(*_receive(sys.stdin.buffer)))
             before, accounted = accounted, time.process_time()
-            answer = msgspec.msgpack.encode(Answer(drafts, late, accounted - before))
+            answer = msgspec.msgpack.encode(found._replace(cpu_seconds=accounted - before))
             sys.stdout.buffer.write(len(answer).to_bytes(_HEADER_BYTES) + answer)
             sys.stdout.buffer.flush()
             gc.collect()

@@ -15,6 +15,7 @@ from vez.api.report import QueueReport
 from vez.controller.books import Books
 from vez.controller.chores import Chores
 from vez.controller.forecaster import Answer, Died, Draft, Forecaster
+from vez.controller.metrics import Tally
 from vez.controller.mirror import Key
 from vez.controller.overwriting import Overwriter
 from vez.controller.runner import Runner, pause_after
@@ -116,12 +117,14 @@ class Reporter:
         snapshot = self._books.engine.snapshot()
         jobs = {key: _job_of(ticket) for key, ticket in self._books.by_key.items()}
         self._cpu.spend(time.process_time() - began)
-        answer = Answer([], {}, 0.0)
+        answer = Answer([], {}, {}, None)
         if any(isinstance(each, kinds.LOCAL_QUEUE.model) for each in snapshot.objects):
             answer = await self._forecaster.ask(snapshot, jobs)
         self._cpu.spend(answer.cpu_seconds)
         self._publish({(draft.namespace, draft.name): draft for draft in answer.drafts})
         self._foresee(answer.late)
+        if tally := Tally.current:
+            tally.foresaw(answer, snapshot.now)
 
     def _foresee(self, late: dict[str, Lateness]) -> None:
         before, self._books.foreseen = self._books.foreseen or {}, late

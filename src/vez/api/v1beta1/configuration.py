@@ -23,6 +23,8 @@ def upgrade_configuration(body: dict[str, Any]) -> None:
             section |= {key: value for key, value in defaults.items() if section.get(key) in (None, [])}
         else:
             del body[name]
+    if body.get("waitForPodsReady") is None and isinstance(gates := body.get("featureGates") or {}, dict):
+        body["featureGates"] = gates | {"DisableWaitForPodsReady": True}  # In v1beta2 it is on when omitted.
     # Kueue still reads these two, and acts on neither.
     body.pop("queueVisibility", None)
     if isinstance(integrations := body.get("integrations"), dict):

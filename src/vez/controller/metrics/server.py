@@ -1,21 +1,25 @@
 """Where the metrics are served."""
 
+import asyncio
 import contextlib
 import errno
+import gzip
 import logging
 import ssl
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from http import HTTPStatus
+from importlib import metadata
 
 from aiohttp import web
-from prometheus_client import exposition
+from prometheus_client import CollectorRegistry, Info, ProcessCollector, exposition
 
 from vez import kube
-from vez.api.config import Configuration
-from vez.api.config.settings import Metrics
+from vez.api.config import Configuration, Metrics
 from vez.controller.metrics.access import Access
-from vez.controller.metrics.tally import REGISTRY
+from vez.controller.metrics.families import Gauge
+from vez.controller.metrics.tally import Tally
 from vez.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -26,6 +30,13 @@ _ADVICE = {
     HTTPStatus.UNAUTHORIZED: "send a ServiceAccount's token as a bearer token",
     HTTPStatus.FORBIDDEN: f"bind this user to a ClusterRole that may get the nonResourceURL {PATH}",
 }
+_SLICE_SECONDS = 0.005
+
+# What every replica serves, in charge or not.
+_LEADER = Gauge("vez_leader", (), "1 if this replica is in charge")
+_PROCESS = CollectorRegistry()
+ProcessCollector(registry=_PROCESS)
+Info("kueue_build", "The version of vez.", registry=_PROCESS).info({"git_version": f"vez-{metadata.version('vez')}"})
 
 
 @contextlib.asynccontextmanager
@@ -42,7 +53,7 @@ async def serving(
         access = Access(client, PATH)
     address = (config.metrics or Metrics()).address() if config.metrics or tls else ("", 0)
     app = web.Application()
-    app.router.add_get(PATH, partial(_scrape, access))
+    app.router.add_get(PATH, partial(_scrape, access, asyncio.Lock()))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -68,8 +79,34 @@ async def _listen(runner: web.AppRunner, host: str | None, port: int, tls: ssl.S
     log.info("serving metrics at %s://%s:%d%s", scheme, f"[{bound}]" if ":" in bound else bound, port, PATH)
 
 
-async def _scrape(access: Access | None, request: web.Request) -> web.StreamResponse:
+async def _scrape(access: Access | None, turn: asyncio.Lock, request: web.Request) -> web.StreamResponse:
     if access and (status := await access.check(request.headers.get("Authorization", ""))) != HTTPStatus.OK:
         return web.Response(status=status, text=f"{status.phrase}: {_ADVICE.get(status, 'try again')}\n")
-    encode, content_type = exposition.choose_encoder(request.headers.get("Accept", ""))
-    return web.Response(body=encode(REGISTRY), headers={"Content-Type": content_type})
+    async with turn:
+        body = b"".join([part async for part in _in_slices(_text())])
+    headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+    if "gzip" in request.headers.get("Accept-Encoding", ""):
+        body, headers["Content-Encoding"] = await asyncio.to_thread(gzip.compress, body, 1), "gzip"
+    return web.Response(body=body, headers=headers)
+
+
+def _text() -> Iterator[str]:
+    yield exposition.generate_latest(_PROCESS).decode()
+    tally = Tally.current
+    _LEADER.series[()] = int(tally is not None)
+    yield "".join(_LEADER.text())
+    if tally:
+        yield from tally.text()
+
+
+async def _in_slices(parts: Iterator[str]) -> AsyncIterator[bytes]:
+    """The leader shares this thread, and gets at least half of it meanwhile."""
+    ready: list[str] = []
+    pause_at = time.monotonic() + _SLICE_SECONDS
+    for part in parts:
+        ready.append(part)
+        if time.monotonic() > pause_at:
+            yield "".join(ready).encode()
+            await asyncio.sleep(_SLICE_SECONDS)
+            ready, pause_at = [], time.monotonic() + _SLICE_SECONDS
+    yield "".join(ready).encode()
