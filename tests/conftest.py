@@ -9,8 +9,9 @@
 
 import os
 import secrets
+import shutil
 import signal
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,19 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 @pytest.fixture(scope="session")
 def programs() -> Path:
     return sandbox_programs.ensure()
+
+
+@pytest.fixture(scope="session")
+def installed() -> Callable[[str], str]:
+    """Finds a program that the tests cannot fetch. Without it the test is skipped, or fails under VEZ_NO_SKIPS."""
+
+    def find(name: str) -> str:
+        if path := shutil.which(name):
+            return path
+        give_up = pytest.fail if os.environ.get("VEZ_NO_SKIPS") else pytest.skip
+        give_up(f"needs {name} on PATH")
+
+    return find
 
 
 @pytest.fixture(scope="session")

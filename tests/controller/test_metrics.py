@@ -1,11 +1,14 @@
+import asyncio
 import re
 import socket
+import ssl
 
 import aiohttp
 import pytest
 
 from vez.api.config import Configuration, Metrics
-from vez.controller import metrics
+from vez.controller import certificate, metrics
+from vez.controller.metrics import access
 
 
 def urls(caplog: pytest.LogCaptureFixture) -> list[str]:
@@ -21,7 +24,7 @@ async def test_two_replicas_with_one_address_both_serve_on_loopback(caplog: pyte
     async with metrics.serving(config), metrics.serving(config):
         first, second = urls(caplog)
         async with aiohttp.request("GET", second) as response:
-            assert "vez_deadlines_total" in await response.text()
+            assert "vez_leader 0" in await response.text()
 
     assert first == f"http://127.0.0.1:{port}/metrics" != second
     assert second.startswith("http://127.0.0.1:")
@@ -32,3 +35,34 @@ async def test_the_address_0_serves_nothing(caplog: pytest.LogCaptureFixture) ->
     caplog.set_level("INFO", "vez")
     async with metrics.serving(Configuration(metrics=Metrics(bind_address="0"))):
         assert not urls(caplog)
+
+
+async def test_over_https_only_a_token_that_may_get_the_metrics_is_answered(api_server, caplog, monkeypatch) -> None:
+    def kubectl(command: str) -> str:
+        result = api_server.kubectl(*command.split())
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    kubectl("create clusterrole scraper --verb=get --non-resource-url=/metrics")
+    kubectl("create clusterrolebinding scraper --clusterrole=scraper --serviceaccount=default:scraper")
+    tokens = {}
+    for account in ("scraper", "bystander"):
+        kubectl(f"create serviceaccount {account}")
+        tokens[account] = kubectl(f"create token {account}")
+    caplog.set_level("INFO", "vez")
+
+    async def status(token: str) -> int:
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        async with session.get(urls(caplog)[0], headers=headers, ssl=trust) as response:
+            assert ("vez_leader" in await response.text()) == response.ok
+            return response.status
+
+    async with api_server.connect() as client, aiohttp.ClientSession() as session:
+        ours = await certificate.shared(client, "default", "127.0.0.1")
+        trust = ssl.create_default_context(cadata=ours.pem.decode())
+        async with metrics.serving(Configuration(metrics=Metrics(bind_address="127.0.0.1:0")), client, ours.tls):
+            answers = await asyncio.gather(*map(status, ("", "forged", tokens["bystander"], tokens["scraper"])))
+            assert answers == [401, 401, 403, 200]
+
+            monkeypatch.setattr(access, "MAX_REVIEWS_A_SECOND", 0)
+            assert (await status("another"), await status(tokens["scraper"])) == (429, 200)

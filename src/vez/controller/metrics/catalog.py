@@ -166,6 +166,7 @@ class Levels(_Catalog):
             "kueue_cohort_subtree_admitted_active_workloads", COHORT, "Admitted Workloads at or below a cohort"
         )
 
+        self.paused = Gauge("vez_paused", ("scope",), "1 while a Pause stops admissions, or evictions")
         self.longest_wait = Gauge("vez_longest_wait_seconds", CLUSTER_QUEUE, "The age of the oldest job that waits")
         self.at_risk = Gauge(
             "vez_deadlines_at_risk",

@@ -72,6 +72,8 @@ class Reading:
             self._cohort(*found)
             yield
         self._holds()
+        self._levels.paused.add(("admissions",), self._books.engine.paused)
+        self._levels.paused.add(("evictions",), self._books.engine.evictions_paused)
 
     def _jobs(self) -> Iterator[None]:
         now, levels = time.time(), self._levels
