@@ -8,7 +8,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from vez.api import kinds, times
-from vez.api.config import Configuration, LocalQueueMetrics, Metrics
+from vez.api.config import Configuration, Metrics
+from vez.api.config.settings import LocalQueueMetrics
 from vez.api.model import from_dict
 from vez.controller.books import Books
 from vez.controller.metrics import Tally
