@@ -226,7 +226,7 @@ async def test_a_job_starts_only_once_every_admission_check_is_ready(team: Team)
     assert (await team.started("job"))["spec"]["template"]["metadata"]["labels"]["checked"] == "yes"
 
     await answer("Ready", "Rejected")
-    await team.workload("job", has("Requeued", "False", "Deactivated"))
+    await team.workload("job", has("Requeued", "False", "DeactivatedDueToAdmissionCheck"))
     assert await team.is_suspended("job")
 
 

@@ -30,7 +30,7 @@ def test_a_workload_gives_its_times_its_preemptions_and_only_the_labels_asked_fo
 
     spec = translate.for_policy(translate.workload_spec(workload), workload, None, ["team", "user"])
 
-    assert (spec.timing, spec.labels, spec.evictions) == (Timing(declared=60, checkpoint=300), {"team": "vision"}, 3)
+    assert (spec.timing, spec.labels, spec.evictions) == (Timing(enforced=60, checkpoint=300), {"team": "vision"}, 3)
 
 
 def test_a_memory_comes_back_as_it_was_and_in_its_order() -> None:

@@ -197,6 +197,10 @@ class Pod(Model, kw_only=True):
         """Whether the pod has ended, and so holds nothing on its node."""
         return self.status.phase in ("Succeeded", "Failed")
 
+    @property
+    def live(self) -> bool:
+        return not self.terminal and not self.metadata.deletion_timestamp
+
 
 class NodeSpec(Model, kw_only=True):
     taints: list[Taint] = []

@@ -187,12 +187,25 @@ class PodSetAssignment(Model, kw_only=True):
     topology_assignment: TopologyAssignment | None = None
     delayed_topology_request: Annotated[str, one_of("Pending", "Ready")] | None = None
 
+    @property
+    def pins_to_hosts(self) -> bool:
+        return self.topology_assignment is not None and self.topology_assignment.levels[-1:] == [names.HOSTNAME_LABEL]
+
 
 class Admission(Model, kw_only=True):
     """The quota that the workload holds."""
 
     cluster_queue: ObjectName
     pod_set_assignments: Annotated[list[PodSetAssignment], _PER_POD_SET] = []
+
+    @property
+    def flavors(self) -> set[str]:
+        return {name for each in self.pod_set_assignments for name in each.flavors.values()}
+
+    @property
+    def hosts(self) -> set[str]:
+        placements = (each.topology_assignment for each in self.pod_set_assignments if each.pins_to_hosts)
+        return {values[-1] for each in filter(None, placements) for values, _ in each.domains()}
 
 
 class RequeueState(Model, kw_only=True):
@@ -273,6 +286,17 @@ class Workload(Model, kw_only=True):
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: WorkloadSpec = field(default_factory=WorkloadSpec)
     status: WorkloadStatus = field(default_factory=WorkloadStatus)
+
+    @property
+    def reclaimed(self) -> dict[str, int]:
+        """By pod set, the pods that have succeeded and need no more quota."""
+        return {each.name: each.count for each in self.status.reclaimable_pods if each.count}
+
+    @property
+    def execution_seconds_left(self) -> int | None:
+        """Of its maximum execution time, at the start of its present or next run."""
+        limit, used = self.spec.maximum_execution_time_seconds, self.status.accumulated_past_execution_time_seconds
+        return None if limit is None else limit - (used or 0)
 
 
 def is_elastic(metadata: ObjectMeta) -> bool:

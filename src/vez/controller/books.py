@@ -11,16 +11,19 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from vez.api import names, times
+from vez.api.config import Configuration
 from vez.api.core import Pod
 from vez.api.meta import find_condition
 from vez.api.policy import Policy
 from vez.api.workload import Workload
-from vez.controller import transitions, translate
+from vez.controller import compose, transitions, translate
+from vez.controller.defaults import Defaults, LimitRange, RuntimeClass
 from vez.controller.jobs.base import Job
 from vez.controller.mirror import is_stale
 from vez.controller.ticket import Booking, Eviction, Offer, Ticket
+from vez.controller.transitions import since as since
 from vez.engine import Engine
-from vez.engine.spec import Admit, Decision, Evict, Lateness, WorkloadSpec
+from vez.engine.spec import Admission, Admit, Decision, Evict, Lateness, WorkloadSpec
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +33,18 @@ STOP_TIMEOUT = 30.0
 _EVICTION_MESSAGES = {
     "ClusterQueueStopped": "Its ClusterQueue is stopped",
     "LocalQueueStopped": "Its LocalQueue is stopped",
-    "Deactivated": "It was deactivated; set spec.active to true to queue it again",
 }
-DEACTIVATED = Eviction("Deactivated", _EVICTION_MESSAGES["Deactivated"])
 
 
 class Books:
-    def __init__(self, engine: Engine, stir: Callable[[], None]) -> None:
+    def __init__(self, engine: Engine, stir: Callable[[], None], config: Configuration | None = None) -> None:
         self.engine = engine
+        self.config = config or Configuration()
+        self.defaults = Defaults()
+        self.wake: Callable[[Ticket], None] = lambda _: None
+        """Called for a ticket that something other than its own step has changed."""
+        self.spared: set[Ticket] = set()
+        """Those that would be evicted, if evictions were not paused."""
         self.tickets: dict[tuple[str, str], Ticket] = {}
         self.by_key: dict[str, Ticket] = {}
         """Those that the engine knows."""
@@ -45,6 +52,7 @@ class Books:
         """Those that hold quota and wait for admission checks."""
         self.foreseen: dict[str, Lateness] | None = None
         """The waiting jobs that the latest forecasts find late, once there are any forecasts."""
+        self._by_job: dict[str, Ticket] = {}
         self._by_pod: dict[str, Ticket] = {}  # By UID. A pod stays with its ticket, whatever becomes of its annotation.
         self._label_keys: frozenset[str] = frozenset()  # Those that a Policy names. The engine gets no others.
         self._stir = stir
@@ -62,12 +70,53 @@ class Books:
         late = self.foreseen.get(ticket.key) if self.foreseen and ticket.booking is None else None
         return late if late and ticket.spec and late.deadline == ticket.spec.timing.deadline else None
 
+    def file_job(self, job: Job, gone: bool = False) -> None:
+        """Put a job on the ticket of its Workload. If that is another job's, it waits on a ticket of its own."""
+        metadata = job.metadata
+        former = self._by_job.get(metadata.uid)
+        if former and former.job and is_stale(job, former.job) and not gone:
+            return
+        ticket = self.ticket(metadata.namespace, job.workload_name)
+        if ticket.workload and ticket.workload.metadata.owner_references:
+            taken = not compose.may_use(job, ticket.workload)
+        else:
+            taken = ticket.job is not None and ticket is not former
+        if taken:
+            ticket = self.ticket(metadata.namespace, f"unplaced-{metadata.uid}")
+        self.wake(ticket)
+        if former and former is not ticket:
+            self.wake(former)
+            self.see_job(former, None)
+        if gone:
+            self.see_job(ticket, None)
+            ticket.job_gone = metadata.uid
+        else:
+            self.see_job(ticket, job)
+
     def see_job(self, ticket: Ticket, job: Job | None) -> None:
-        if job is None:
-            ticket.job, ticket.job_gone = None, True
-        elif not ticket.job_gone and not (ticket.job and is_stale(job, ticket.job)):
-            ticket.job = job
+        known = ticket.job
+        if known and (job is None or job.metadata.uid != known.metadata.uid):
+            self._by_job.pop(known.metadata.uid, None)
+            ticket.job_gone = known.metadata.uid
+            known = ticket.job = None
+        if job and job.metadata.uid != ticket.job_gone and not (known and is_stale(job, known)):
+            ticket.job, self._by_job[job.metadata.uid] = job, ticket
             self._refresh(ticket)
+
+    def forget(self, ticket: Ticket) -> None:
+        del self.tickets[ticket.namespace, ticket.name]
+        self.see_job(ticket, None)
+        self.spared.discard(ticket)
+        ticket.workload = None
+
+    def see_defaults(self, source: LimitRange | RuntimeClass, gone: bool) -> None:
+        """What runs keeps the requests that it was admitted with."""
+        self.defaults.see(source, gone)
+        for ticket in list(self.by_key.values()):
+            if ticket.booking is None and source.metadata.namespace in ("", ticket.namespace):
+                ticket.generation = -1
+                self.update(ticket)
+                self.wake(ticket)
 
     def see_policies(self, policies: Iterable[Policy]) -> None:
         """All that there are."""
@@ -78,12 +127,17 @@ class Books:
                 self._refresh(ticket)
 
     def _refresh(self, ticket: Ticket) -> None:
-        """Pass on an edit of the labels, annotations or time limit that a Policy reads."""
+        """Pass on what can change without a new generation of the Workload."""
         if ticket.spec and ticket.workload:
-            spec = translate.for_policy(ticket.spec, ticket.workload, ticket.job, self._label_keys)
+            spec = self._completed(ticket.spec, ticket.workload, ticket.job)
             if spec != ticket.spec:
                 self._stir()
                 self._describe(ticket, spec)
+
+    def _completed(self, spec: WorkloadSpec, workload: Workload, job: Job | None) -> WorkloadSpec:
+        if workload.status.admission is None:
+            spec = translate.as_it_waits(spec, workload, self.config.readiness)
+        return translate.for_policy(spec, workload, job, self._label_keys)
 
     def see_workload(self, ticket: Ticket, workload: Workload, gone: bool = False) -> None:
         known, uid = ticket.workload, workload.metadata.uid
@@ -131,11 +185,11 @@ class Books:
 
     def _read(self, ticket: Ticket, workload: Workload) -> None:
         try:
-            spec, ticket.problem = translate.workload_spec(workload), ""
+            spec, ticket.problem = translate.with_defaults(workload, self.defaults)
         except ValueError as error:
             spec, ticket.problem = translate.bare_spec(workload), f"The Workload cannot be read: {error}"
             log.warning("%s: %s", ticket, ticket.problem)
-        spec = translate.for_policy(spec, workload, ticket.job, self._label_keys)
+        spec = self._completed(spec, workload, ticket.job)
         if ticket.spec and ticket.spec.active != spec.active:
             ticket.explained = ""
         ticket.unexplained |= bool(ticket.problem or ticket.spec)
@@ -159,15 +213,18 @@ class Books:
         admission = workload.status.admission
         assert admission is not None and ticket.spec is not None
         evicted = transitions.holds(workload, "Evicted")
+        booking, began, reclaimed = ticket.booking, since(workload, "QuotaReserved"), workload.reclaimed
         if ticket.offer and ticket.offer.admission == admission:
-            ticket.booking = Booking(admission, found=False)
+            ticket.booking = Booking(admission, False, began, reclaimed)
             self._submit(ticket)
-        elif ticket.booking is None or ticket.booking.admission != admission:
+        elif booking is None or (booking.admission != admission and not _continues(booking, workload)):
             preemptor = transitions.preemptor_of(workload) if evicted else None
-            booked = translate.read_admission(workload)
-            self.engine.restore(ticket.spec, booked, since(workload, "QuotaReserved"), evicted, preemptor)
+            self.engine.restore(ticket.spec, translate.read_admission(workload), began, evicted, preemptor)
             ended = bool(ticket.job and ticket.job.outcome)
-            ticket.booking, ticket.eviction = Booking(admission, found=True, ended_unseen=ended), None
+            ticket.booking, ticket.eviction = Booking(admission, True, began, reclaimed, ended), None
+        elif (booking.admission, booking.reclaimed) != (admission, reclaimed):
+            booking.admission, booking.reclaimed, booking.moving_to = admission, reclaimed, None
+            self.engine.rebook(ticket.key, translate.read_admission(workload))
         ticket.offer, ticket.refusals = None, 0
         if evicted:
             ticket.eviction = None
@@ -212,6 +269,21 @@ class Books:
         ticket.eviction = eviction
         self.engine.stopping(ticket.key)
 
+    def may_evict(self, ticket: Ticket) -> bool:
+        """For a cause of the controller's own. If not, the ticket is woken once evictions resume."""
+        if self.engine.evictions_paused:
+            self.spared.add(ticket)
+        return not self.engine.evictions_paused
+
+    def replace_node(self, ticket: Ticket, node: str) -> Admission | None:
+        self._stir()
+        return self.engine.replace_node(ticket.key, node)
+
+    def set_ready(self, ticket: Ticket, booking: Booking, ready: bool) -> None:
+        self._stir()
+        booking.ready = ready
+        self.engine.set_ready(ticket.key, ready)
+
     def give_up_on(self, ticket: Ticket) -> None:
         self._stir()
         self.engine.give_up_on(ticket.key)
@@ -223,10 +295,12 @@ class Books:
         if isinstance(decision, Admit):
             ticket.offer = Offer(decision, translate.write_admission(decision.admission), ticket.spec)
         else:
-            ticket.eviction = self._eviction(decision)
+            ticket.eviction = self._eviction(decision, ticket.its_workload)
         return ticket
 
-    def _eviction(self, decision: Evict) -> Eviction:
+    def _eviction(self, decision: Evict, workload: Workload) -> Eviction:
+        if decision.reason == "Deactivated":
+            return transitions.deactivation(workload)
         if decision.preemption is None:
             return Eviction(decision.reason, _EVICTION_MESSAGES[decision.reason])
         preemptor = self.by_key.get(decision.preemption.preemptor)
@@ -255,6 +329,11 @@ class Books:
         self.count_pod(pod, ticket)
         return ticket
 
+    def see_known_pod(self, pod: Pod, gone: bool = False) -> None:
+        """From a reply, which must not bring back a pod that the watch has seen go."""
+        if pod.metadata.uid in self._by_pod:
+            self.see_pod(pod, gone or pod.terminal)
+
     def count_pod(self, pod: Pod, ticket: Ticket | None) -> None:
         if pod.spec.node_name:
             self._stir()
@@ -262,6 +341,13 @@ class Books:
             owner = ticket.key if ticket and (deadline is None or time.time() < deadline) else None
             amounts = translate.pod_amounts(pod.spec)
             self.engine.set_pod(pod_key(pod), pod.spec.node_name, amounts, owner, terminating=deadline is not None)
+
+
+def _continues(booking: Booking, workload: Workload) -> bool:
+    """Whether a changed admission is still the same stay, on other nodes."""
+    admission = workload.status.admission
+    same_queue = admission is not None and admission.cluster_queue == booking.admission.cluster_queue
+    return same_queue and since(workload, "QuotaReserved") == booking.since
 
 
 def _ran_to_its_end(workload: Workload, booking: Booking | None) -> bool:
@@ -279,10 +365,3 @@ def stuck_at(pod: Pod) -> float | None:
     """When a terminating pod counts as stuck. Its deletion timestamp is the end of its grace period."""
     deadline = pod.metadata.deletion_timestamp
     return times.parse_time(deadline) + STOP_TIMEOUT if deadline else None
-
-
-def since(workload: Workload, type: str) -> float:
-    """When a condition last turned, or now if the Workload does not say."""
-    condition = find_condition(workload.status.conditions, type)
-    turned = condition.last_transition_time if condition else None
-    return times.parse_time(turned) if turned else time.time()

@@ -6,12 +6,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from vez.api import names
-from vez.api.core import PriorityClass, decode_template
+from vez.api.core import PriorityClass, decode_template, pod_requests
 from vez.api.meta import ObjectMeta, OwnerReference
 from vez.api.queues import ResourceFlavor
 from vez.api.workload import PodSet, PriorityClassRef, Workload, WorkloadSpec, parse_int
 from vez.controller import templates
 from vez.controller.jobs.base import Job, Shape
+from vez.controller.patches import Json
 
 
 class Priority(NamedTuple):
@@ -23,20 +24,12 @@ def workload_for(job: Job, priority: Priority, copied_labels: Iterable[str] = ()
     """Raises ValueError if one of the job's labels or annotations is malformed."""
     owner = job.metadata
     labels = {key: owner.labels[key] for key in copied_labels if key in owner.labels}
-    reference = OwnerReference(
-        api_version=job.kind.api_version,
-        kind=job.kind.name,
-        name=owner.name,
-        uid=owner.uid,
-        controller=True,
-        block_owner_deletion=True,
-    )
     metadata = ObjectMeta(
         name=job.workload_name,
         namespace=owner.namespace,
         labels={**labels, names.JOB_UID_LABEL: owner.uid},
         finalizers=[names.RESOURCE_IN_USE_FINALIZER],
-        owner_references=[reference],
+        owner_references=[_reference(job)],
     )
     spec = WorkloadSpec(
         pod_sets=job.pod_sets(),
@@ -46,6 +39,29 @@ def workload_for(job: Job, priority: Priority, copied_labels: Iterable[str] = ()
         maximum_execution_time_seconds=_time_limit(job),
     )
     return Workload(metadata=metadata, spec=spec)
+
+
+def _reference(job: Job) -> OwnerReference:
+    return OwnerReference(
+        api_version=job.kind.api_version,
+        kind=job.kind.name,
+        name=job.metadata.name,
+        uid=job.metadata.uid,
+        controller=True,
+        block_owner_deletion=True,
+    )
+
+
+def adoption(job: Job, workload: Workload) -> Json:
+    """The change to a Workload's metadata that makes the job its owner."""
+    others = [each for each in workload.metadata.owner_references if each.uid != job.metadata.uid]
+    return {"labels": {names.JOB_UID_LABEL: job.metadata.uid}, "ownerReferences": [*others, _reference(job)]}
+
+
+def may_use(job: Job, workload: Workload) -> bool:
+    """Whether a Workload of the job's name is not another job's."""
+    owner = workload.metadata.controller
+    return owner is None or owner.uid == job.metadata.uid
 
 
 def queue_name(job: Job) -> str:
@@ -63,7 +79,7 @@ def priority_source(job: Job, pod_classes: Iterable[PriorityClass]) -> PriorityC
         return PriorityClassRef(group=names.GROUP, kind="WorkloadPriorityClass", name=name)
     named = (decode_template(pod_set.template).spec.priority_class_name for pod_set in job.pod_sets())
     defaults = sorted((each.value, each.metadata.name) for each in pod_classes if each.global_default)
-    name = next(filter(None, named), defaults[0][1] if defaults else "")
+    name = job.priority_class or next(filter(None, named), defaults[0][1] if defaults else "")
     return PriorityClassRef(group="scheduling.k8s.io", kind="PriorityClass", name=name) if name else None
 
 
@@ -80,11 +96,17 @@ def same_class(job: Job, workload: Workload) -> bool:
 def same_request(job: Job, workload: Workload) -> bool:
     """Whether a job that is not started asks for what its Workload says, priority aside."""
     spec = workload.spec
+    if job.prebuilt:
+        return list(map(_size, job.pod_sets())) == list(map(_size, spec.pod_sets))
     return (
         queue_name(job) == spec.queue_name
         and _time_limit(job) == spec.maximum_execution_time_seconds
         and list(map(_essence, job.pod_sets())) == list(map(_essence, spec.pod_sets))
     )
+
+
+def _size(pod_set: PodSet) -> object:
+    return pod_set.count, pod_requests(decode_template(pod_set.template).spec)
 
 
 def _essence(pod_set: PodSet) -> object:
@@ -98,21 +120,26 @@ def within_admission(job: Job, workload: Workload) -> bool:
     """Whether a started job still has the size that it was admitted with."""
     assert workload.status.admission is not None
     granted = {each.name: each.count for each in workload.status.admission.pod_set_assignments}
-    counts = [each.count if (count := granted.get(each.name)) is None else count for each in workload.spec.pod_sets]
-    return job.counts() == counts
+    # Only partial admission changes a job's size. It may also be granted less because some of its pods are done.
+    return job.counts() == [
+        (each.min_count and granted.get(each.name)) or each.count for each in workload.spec.pod_sets
+    ]
 
 
-def admitted_shapes(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> list[Shape]:
+def admitted_shapes(job: Job, workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> list[Shape]:
     """Raises ValueError if the admission cannot be applied to the pod sets."""
     assert workload.status.admission is not None
     assignments = {each.name: each for each in workload.status.admission.pod_set_assignments}
     shapes = []
-    for pod_set in workload.spec.pod_sets:
+    pod_sets = workload.spec.pod_sets
+    if job.prebuilt:  # Its Workload may describe it only roughly.
+        pod_sets = [replace(each, template=own.template) for each, own in zip(pod_sets, job.pod_sets(), strict=True)]
+    for pod_set in pod_sets:
         if (assignment := assignments.get(pod_set.name)) is None:
             raise ValueError(f"the admission has nothing for the pod set {pod_set.name}")
         used = [flavors[name] for name in sorted(set(assignment.flavors.values()))]
         template = templates.for_start(workload, pod_set, assignment, used)
-        shapes.append(Shape(template, assignment.count if pod_set.min_count else None))
+        shapes.append(Shape(template, assignment.count or None if pod_set.min_count else None))
     return shapes
 
 
@@ -121,4 +148,8 @@ def original_shapes(job: Job, workload: Workload | None) -> list[Shape]:
     if job.started_as != job.workload_name:
         return []
     pod_sets = workload.spec.pod_sets if workload else [replace(each, min_count=None) for each in job.pod_sets()]
-    return [Shape(decode_template(each.template), each.count if each.min_count else None) for each in pod_sets]
+    shapes = [Shape(decode_template(each.template), each.count if each.min_count else None) for each in pod_sets]
+    if job.prebuilt:
+        for shape, own in zip(shapes, job.pod_sets(), strict=False):
+            shape.template.metadata = decode_template(own.template).metadata
+    return shapes

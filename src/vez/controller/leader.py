@@ -19,15 +19,18 @@ from vez.controller.chores import Chores
 from vez.controller.diary import Diary
 from vez.controller.events import Events
 from vez.controller.gangs import Gangs
-from vez.controller.jobs.base import Job
 from vez.controller.lifecycle import Lifecycle
 from vez.controller.mirror import Key, Mirror
 from vez.controller.ownership import Ownership
 from vez.controller.queues import Queues
 from vez.controller.reporter import Reporter
+from vez.controller.retention import Retention
 from vez.controller.runner import Runner, Step
 from vez.controller.steps import Steps
+from vez.controller.supervision import Supervision
+from vez.controller.suspension import Suspension
 from vez.controller.ticket import Ticket
+from vez.controller.writer import Writer
 from vez.engine import Engine
 
 log = logging.getLogger(__name__)
@@ -62,27 +65,38 @@ class Leader:
         self._stuck_timers: dict[str, asyncio.TimerHandle] = {}
 
         self._engine = Engine(config, time.time())
-        self._books = Books(self._engine, self._stir)
+        self._books = Books(self._engine, self._stir, config)
+        if config.readiness and config.readiness.block_admission:
+            self._engine.await_readiness()
         self._runner = Runner(self._plan, lambda ticket, error: steps.report(ticket, error))
-        self._chores = finalizers, reasons, statuses, notices, reports = (
+        self._books.wake = self._runner.wake
+        self._chores = finalizers, reasons, statuses, notices, reports, sundries = (
             Chores(self._runner.busy, rate=1000, busy_rate=1000, patience=20, capacity=_BACKLOG),
             Chores(self._runner.busy, rate=250, busy_rate=10, patience=3),
             Chores(self._runner.busy, rate=100, busy_rate=10, patience=3),
             Chores(self._runner.busy, rate=250, busy_rate=50, patience=3, capacity=_BACKLOG),
             Chores(self._runner.busy, rate=50, busy_rate=5, patience=1),
+            Chores(self._runner.busy, rate=250, busy_rate=10, patience=3),
         )
         self._tally = metrics.Tally(self._books, mirror, config)
         self._events = Events(client, notices)
         self._queues = Queues(client, mirror, self._books, statuses)
         self._diary = Diary(client, mirror, self._books, statuses)
         self._reporter = Reporter(client, self._books, reports, self._runner)
-        self._gangs = Gangs(client, self._books, self._tally)
-        steps = Steps(client, mirror, self._books, self._events, self._tally, config.integrations.label_keys_to_copy)
+        self._retention = Retention(client, config.retention.after_finished, sundries)
+        writer = Writer(client, mirror, self._books, self._tally)
+        self._gangs = Gangs(writer, self._books, self._events, self._tally)
+        steps = Steps(writer, mirror, self._books, self._events)
+        supervision = Supervision(
+            mirror=mirror, books=self._books, steps=steps, wake_in=self._runner.wake_in, soon=reasons, sometime=sundries
+        )
         self._lifecycle = Lifecycle(
             mirror=mirror,
             books=self._books,
             steps=steps,
             gangs=self._gangs,
+            supervision=supervision,
+            suspension=Suspension(writer, self._books, steps, self._gangs, self._events),
             events=self._events,
             adapters=list(self._adapters.values()),
             manages=Ownership(mirror, config).manages,
@@ -99,7 +113,7 @@ class Leader:
         try:
             await self._rebuild()
             async with asyncio.TaskGroup() as tasks:
-                for part in (self._runner, self._queues, self._diary, self._reporter, *self._chores):
+                for part in (self._runner, self._queues, self._diary, self._reporter, self._retention, *self._chores):
                     tasks.create_task(part.run())
                 tasks.create_task(self._decide())
                 tasks.create_task(self._collect_reasons())
@@ -155,7 +169,7 @@ class Leader:
             elif kind is kinds.POD:
                 self._see_pod(obj, gone)
             elif kind in self._adapters:
-                self._see_job(self._adapters[kind](obj), gone)
+                self._books.file_job(self._adapters[kind](obj), gone)
             elif kind in _ENGINE_KINDS:
                 self._see_setting(kind, obj, gone)
             elif not gone:
@@ -169,11 +183,8 @@ class Leader:
         ticket = self._books.ticket(*_key(workload))
         self._runner.wake(ticket)
         self._books.see_workload(ticket, workload, gone)
-
-    def _see_job(self, job: Job, gone: bool) -> None:
-        ticket = self._books.ticket(job.metadata.namespace, job.workload_name)
-        self._runner.wake(ticket)
-        self._books.see_job(ticket, None if gone else job)
+        if not gone:
+            self._retention.see(workload)
 
     def _see_pod(self, pod: Pod, gone: bool) -> None:
         if ticket := self._books.see_pod(pod, gone):
@@ -203,7 +214,9 @@ class Leader:
         if kind is kinds.POLICY:
             self._books.see_policies(self._mirror.objects(kinds.POLICY).values())
         elif kind is kinds.NODE:
-            self._wake_blocked()
+            self._wake(*self._gangs.blocked, *self._gangs.unbound)
+        elif kind is kinds.CLUSTER_QUEUE:
+            self._wake(*self._books.unchecked)
         elif kind is kinds.NAMESPACE:
             self._wake_where(lambda ticket: ticket.namespace == obj.metadata.name)
 
@@ -214,7 +227,10 @@ class Leader:
         self._wake_where(lambda ticket: ticket.check_priority or ticket.workload is None)
 
     def _wake_blocked(self) -> None:
-        for ticket in self._gangs.blocked:
+        self._wake(*self._gangs.blocked)
+
+    def _wake(self, *tickets: Ticket) -> None:
+        for ticket in tickets:
             self._runner.wake(ticket)
 
     def _wake_where(self, concerned: Callable[[Ticket], bool]) -> None:
@@ -260,6 +276,8 @@ class Leader:
                 pause_at = time.monotonic() + _SLICE_SECONDS
         for ticket in filter(None, map(self._books.by_key.get, self._engine.take_lateness_changes())):
             self._runner.wake(ticket)
+        while self._books.spared and not self._engine.evictions_paused:
+            self._runner.wake(self._books.spared.pop())
         self._queues.outdated.set()
 
     async def _collect_reasons(self) -> None:
@@ -300,11 +318,11 @@ class Leader:
         return transitions.holds(workload, "Finished") and self._mirror.has_reached(kinds.WORKLOAD, workload)
 
     def _forget(self, ticket: Ticket) -> None:
-        del self._books.tickets[ticket.namespace, ticket.name]
         self._mirror.forget(kinds.WORKLOAD, ticket.name, ticket.namespace)
         if job := ticket.job:
             self._mirror.forget(job.kind, job.metadata.name, ticket.namespace)
-        ticket.job = ticket.workload = None
+        self._runner.forget(ticket)
+        self._books.forget(ticket)
 
 
 def _key(obj: Any) -> Key:

@@ -16,20 +16,21 @@ from vez.api.core import decode_template
 from vez.api.meta import find_condition
 from vez.api.workload import Workload
 from vez.controller import compose, transitions
-from vez.controller.books import STOP_TIMEOUT, Books, pod_key, since
+from vez.controller.books import STOP_TIMEOUT, Books, pod_key
 from vez.controller.chores import Chores
 from vez.controller.events import Events
-from vez.controller.gangs import OVERBOOKED, Gangs, live_pods, name_some
+from vez.controller.gangs import Gangs, live_pods, name_some
 from vez.controller.jobs.base import Job
 from vez.controller.mirror import Mirror
 from vez.controller.runner import Step
 from vez.controller.steps import Steps
+from vez.controller.supervision import Supervision
+from vez.controller.suspension import Suspension
 from vez.controller.ticket import Booking, Eviction, Offer, Ticket
-from vez.controller.transitions import holds
+from vez.controller.transitions import holds, since
 
 _DEFAULT_GRACE_SECONDS = 30
 _UNDECIDED_SECONDS = 1.0  # Before the engine is asked again for a reason that it does not have yet.
-_OUT_OF_SYNC = Eviction("OutOfSync", "The job was changed after it got its quota", counts=False)
 
 
 class Lifecycle:
@@ -40,6 +41,8 @@ class Lifecycle:
         books: Books,
         steps: Steps,
         gangs: Gangs,
+        supervision: Supervision,
+        suspension: Suspension,
         events: Events,
         adapters: Sequence[type[Job]],
         manages: Callable[[Job], bool],
@@ -51,6 +54,8 @@ class Lifecycle:
         self._books = books
         self._steps = steps
         self._gangs = gangs
+        self._supervision = supervision
+        self._suspension = suspension
         self._events = events
         self._adapters = {(adapter.kind.api_version, adapter.kind.name): adapter for adapter in adapters}
         self._manages = manages
@@ -59,8 +64,12 @@ class Lifecycle:
         self._finalizers = finalizers
 
     def plan(self, ticket: Ticket) -> Step | None:
-        self._gangs.blocked.discard(ticket)
+        self._gangs.forget(ticket)
+        if ticket.job and ticket.workload and not compose.may_use(ticket.job, ticket.workload):
+            self._books.file_job(ticket.job)
         job, workload = ticket.job, ticket.workload
+        if job and (step := self._suspension.tidy(ticket, job)):
+            return step
         if workload is None:
             return self._without_workload(ticket)
         if holds(workload, "Finished"):
@@ -74,6 +83,8 @@ class Lifecycle:
             return self._deleted(ticket, workload)
         if ticket.offer and (step := self._offered(ticket, workload, ticket.offer)):
             return step
+        if workload.spec.active and holds(workload, "DeactivationTarget"):
+            return Step(self._steps.deactivate)
         if ticket.booking is None:
             return self._waiting(ticket, workload) or self._deadline(ticket, workload)
         if holds(workload, "Evicted"):
@@ -89,7 +100,13 @@ class Lifecycle:
         job = ticket.job
         if job is None or job.outcome or job.metadata.deletion_timestamp or not self._manages(job):
             return None
-        return self._stop(ticket) or (None if job.stopping else Step(self._steps.create))
+        if step := self._stop(ticket):
+            return step
+        if ticket.name != job.workload_name and not ticket.warned:
+            ticket.warned = True
+            message = f"The Workload {job.workload_name} belongs to another job; name another"
+            self._events.warning(job.kind, job.metadata, "WorkloadNameConflict", message)
+        return None if job.prebuilt or ticket.name != job.workload_name else self._suspension.compose(ticket, job)
 
     def _finished(self, ticket: Ticket, workload: Workload) -> Step | None:
         job = ticket.job
@@ -107,7 +124,7 @@ class Lifecycle:
         elif owner is None:  # A job that is deleted without its dependants takes its owner reference along.
             gone = names.JOB_UID_LABEL in metadata.labels and _has_finalizer(workload) and not metadata.owner_references
         elif (adapter := self._adapters.get((owner.api_version, owner.kind))) and not ticket.standalone:
-            if not ticket.job_gone:
+            if ticket.job_gone != owner.uid:
                 return Step(partial(self._steps.find_owner, adapter=adapter))
             gone = True
         else:
@@ -122,7 +139,7 @@ class Lifecycle:
         """Only the Workload was deleted. Its job stops, and then queues again with a new one."""
         if step := self._stop(ticket):
             return step
-        return Step(self._steps.drop_finalizer) if _has_finalizer(workload) and _has_stopped(ticket) else None
+        return Step(self._steps.drop_finalizer) if _has_finalizer(workload) and self._has_stopped(ticket) else None
 
     def _offered(self, ticket: Ticket, workload: Workload, offer: Offer) -> Step | None:
         assert ticket.spec is not None
@@ -139,18 +156,29 @@ class Lifecycle:
                 return Step(self._steps.delete)
             if step := self._stop(ticket):
                 return step
-            if job.started_as != ticket.name and not _agree(ticket, job, workload):
-                return Step(self._steps.follow)
+            if step := self._suspension.follow(ticket, job, workload) or self._expired(ticket, job, workload):
+                return step
         if ticket.benched_until:
             if (left := ticket.benched_until - time.time()) > 0:
                 self._wake_in(ticket, left)
                 return None
             self._books.unbench(ticket)
-        return self._reprioritize(ticket, workload) or self._explain(ticket, workload)
+        step = self._reprioritize(ticket, workload) or self._supervision.progress(ticket, workload)
+        return step or self._explain(ticket, workload)
+
+    def _expired(self, ticket: Ticket, job: Job, workload: Workload) -> Step | None:
+        """A job that the controller deactivated, and that nobody has come back for."""
+        kept = self._books.config.retention.after_deactivated_by_kueue
+        if kept is None or workload.spec.active or "DueTo" not in transitions.eviction_reason(workload):
+            return None
+        if (left := since(workload, "Evicted") + kept - time.time()) > 0:
+            self._wake_in(ticket, left)
+            return None
+        return self._suspension.discard(ticket, job)
 
     def _reprioritize(self, ticket: Ticket, workload: Workload) -> Step | None:
         job, current = ticket.job, compose.class_name(workload)
-        if job and not compose.same_class(job, workload):
+        if job and not job.prebuilt and not compose.same_class(job, workload):
             # With quota held, one WorkloadPriorityClass may be swapped for another, but not be added or removed.
             swapped = current and job.metadata.labels.get(names.PRIORITY_CLASS_LABEL)
             if swapped or not ticket.booking:
@@ -166,7 +194,11 @@ class Lifecycle:
         if not workload.spec.active:
             requeued = find_condition(workload.status.conditions, "Requeued")
             marked = requeued and requeued.status == "False" and requeued.reason.startswith("Deactivated")
-            return None if marked else Step(self._steps.mark_inactive, self._reasons)
+            return (
+                None
+                if marked and not holds(workload, "DeactivationTarget")
+                else Step(self._steps.mark_inactive, self._reasons)
+            )
         if not ticket.unexplained:
             return None
         if (left := ticket.explain_after - time.time()) > 0:
@@ -202,61 +234,29 @@ class Lifecycle:
     def _holding(self, ticket: Ticket, workload: Workload, booking: Booking) -> Step | Eviction | None:
         if not workload.spec.active:
             return None  # The engine is about to evict it.
-        if verdict := self._checked(workload):
+        if verdict := self._supervision.verdict(ticket, workload, booking):
             return verdict
-        job, admitted = ticket.job, holds(workload, "Admitted")
-        if job is None:
-            step = self._gangs.plan(ticket, workload, booking) if admitted else None
-        elif not admitted or job.stopping:
+        step: Step | Eviction | None
+        if not holds(workload, "Admitted"):
             step = self._stop(ticket)
-        elif job.started_as == ticket.name or (booking.found and not job.suspended):
-            step = self._started(ticket, job, workload, booking)
-        elif job.suspended:
-            step = self._start(ticket, job, workload, booking)
-        else:  # Its user was quicker, and its pods would run where they are not booked.
-            step = self._stop(ticket)
-        return step or self._reprioritize(ticket, workload)
-
-    def _checked(self, workload: Workload) -> Step | Eviction | None:
-        checks = workload.status.admission_checks
-        for check in checks:
-            if check.state == "Rejected":
-                why = f"The admission check {check.name} rejected it: {check.message}"
-                return Step(partial(self._steps.deactivate, why=why))
-        for check in checks:
-            if check.state == "Retry":
-                return Eviction("AdmissionCheck", f"The admission check {check.name} asks to retry: {check.message}")
-        if not holds(workload, "Admitted") and all(check.state == "Ready" for check in checks):
-            return Step(self._steps.admit)
-        return None
-
-    def _start(self, ticket: Ticket, job: Job, workload: Workload, booking: Booking) -> Step | Eviction:
-        if not _agree(ticket, job, workload):
-            return _OUT_OF_SYNC
-        if booking.found and self._books.engine.overbooked(ticket.key):
-            return OVERBOOKED
-        return Step(self._steps.start)
-
-    def _started(self, ticket: Ticket, job: Job, workload: Workload, booking: Booking) -> Step | Eviction | None:
-        if not compose.within_admission(job, workload):
-            return _OUT_OF_SYNC
-        if not job.suspended:
-            return self._gangs.plan(ticket, workload, booking)
-        # Its user suspended it, which is not how a job is paused. It may have been moved to another queue meanwhile.
-        return Step(self._steps.start) if compose.queue_name(job) == workload.spec.queue_name else _OUT_OF_SYNC
+        elif ticket.job:
+            step = self._suspension.run(ticket, ticket.job, workload, booking)
+        else:
+            step = self._gangs.plan(ticket, workload, booking, live_pods(ticket))
+        return step or self._reprioritize(ticket, workload) or self._supervision.progress(ticket, workload)
 
     def _leaving(self, ticket: Ticket, workload: Workload, booking: Booking) -> Step | None:
         owner = workload.metadata.controller
         ours = ticket.job is not None or owner is None or ticket.standalone  # Else its own controller releases it.
         if not booking.overdue:
             self._expect_stop(ticket, workload, booking)
-        return self._stop(ticket) or (Step(self._steps.release) if ours and _has_stopped(ticket) else None)
+        return self._stop(ticket) or (Step(self._steps.release) if ours and self._has_stopped(ticket) else None)
 
     def _expect_stop(self, ticket: Ticket, workload: Workload, booking: Booking) -> None:
         allowed = STOP_TIMEOUT + (_DEFAULT_GRACE_SECONDS if ticket.problem else _grace_seconds(workload))
         if (left := since(workload, "Evicted") + allowed - time.time()) > 0:
             self._wake_in(ticket, left)
-        elif not _has_stopped(ticket) or ticket.job is None:
+        elif not self._has_stopped(ticket) or ticket.job is None:
             booking.overdue = True
             self._books.give_up_on(ticket)
             pods = [pod_key(pod) for pod in ticket.pods.values()]
@@ -265,33 +265,10 @@ class Lifecycle:
             self._events.warning(kinds.WORKLOAD, workload.metadata, "StopOverdue", message)
 
     def _stop(self, ticket: Ticket) -> Step | None:
-        """The next write on the way to a job that is suspended and as its user wrote it."""
-        job = ticket.job
-        if job is None:
-            return None
-        # A start that may still land is shut out by any write on the same version. None is sent to a job that is
-        # being stopped, and suspending that again would change nothing, not even its version.
-        may_start = ticket.start_unsettled_at == job.metadata.resource_version and not job.stopping
-        may_run = not job.suspended or may_start
-        patch = job.suspend() if may_run else job.restore(compose.original_shapes(job, ticket.workload))
-        return Step(partial(self._steps.stop, patch=patch)) if patch else None
+        return self._suspension.stop(ticket, ticket.job) if ticket.job else None
 
-
-def _agree(ticket: Ticket, job: Job, workload: Workload) -> bool:
-    """Comparing templates is the dearest part of a plan, so it is done once for a pair of versions."""
-    versions = job.metadata.resource_version, workload.metadata.uid, workload.metadata.generation
-    if ticket.agreed != versions and compose.same_request(job, workload):
-        ticket.agreed = versions
-    return ticket.agreed == versions
-
-
-def _has_stopped(ticket: Ticket) -> bool:
-    job = ticket.job
-    if job is None:
-        return True
-    # A job's count of active pods lags behind pods that were only just made.
-    owners = (owner.uid for pod in live_pods(ticket) for owner in pod.metadata.owner_references)
-    return job.suspended and not job.stopping and not job.active and job.metadata.uid not in owners
+    def _has_stopped(self, ticket: Ticket) -> bool:
+        return ticket.job is None or self._suspension.has_stopped(ticket, ticket.job)
 
 
 def _has_finalizer(workload: Workload) -> bool:

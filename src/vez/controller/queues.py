@@ -33,8 +33,8 @@ from vez.controller.books import Books
 from vez.controller.chores import Chores
 from vez.controller.mirror import Key, Mirror, is_stale
 from vez.controller.patches import Patch, overwrite
-from vez.controller.steps import patch_if_unchanged
 from vez.controller.transitions import Conditions
+from vez.controller.writer import patch_if_unchanged
 from vez.engine.spec import FlavorResource, QueueStatus, Usage
 
 _GUARDED: tuple[Kind[Any], ...] = (kinds.CLUSTER_QUEUE, kinds.RESOURCE_FLAVOR, kinds.TOPOLOGY, kinds.ADMISSION_CHECK)

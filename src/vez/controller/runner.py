@@ -64,6 +64,10 @@ class Runner:
             timer.cancel()
         self._timers[ticket] = loop.call_at(when, self._ring, ticket)
 
+    def forget(self, ticket: Ticket) -> None:
+        if timer := self._timers.pop(ticket, None):
+            timer.cancel()
+
     def _ring(self, ticket: Ticket) -> None:
         del self._timers[ticket]
         self.wake(ticket)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vez.api.core import Pod
-from vez.api.workload import Admission, Workload
+from vez.api.workload import Admission, RequeueState, Workload
 from vez.controller.jobs.base import Job
 from vez.controller.pinning import Pin
 from vez.engine.spec import Admit, Preemption, WorkloadSpec
@@ -16,6 +16,14 @@ class Eviction(NamedTuple):
     preemption: Preemption | None = None
     counts: bool = True
     """False where the workload is only placed again, which is not held against it."""
+    cause: str = ""
+    requeue: RequeueState | None = None
+    """Its backoff."""
+
+    @property
+    def label(self) -> str:
+        """The reason in its conditions and events."""
+        return f"{self.reason}DueTo{self.cause}" if self.cause and self.reason == "Deactivated" else self.reason
 
 
 @dataclass(slots=True)
@@ -37,12 +45,19 @@ class Booking:
     admission: Admission
     found: bool
     """It was not decided by this engine, but found in the cluster."""
+    since: float
+    reclaimed: dict[str, int]
+    """The pods whose share of it has been given back."""
     ended_unseen: bool = False
     """Its job had ended when it was found, so the engine's clock does not tell how long that ran."""
     overdue: bool = False
     """It was evicted, and has not stopped in time."""
     running: bool = False
     """Some of its pods have been ungated."""
+    ready: bool = False
+    """What the engine was last told about its pods."""
+    moving_to: Admission | None = None
+    """With a failed node replaced, as the engine has booked it and the API server does not show yet."""
     blocked_by: str = ""
     """The terminating pods that its gang last waited for."""
     promised: dict[str, Pin] = field(default_factory=dict)
@@ -60,7 +75,8 @@ class Ticket:
     job: Job | None = None
     workload: Workload | None = None
     pods: dict[str, Pod] = field(default_factory=dict)
-    job_gone: bool = False
+    job_gone: str = ""
+    """The UID of the last job to go, which no late event or reply may bring back."""
     start_unsettled_at: str = ""
     """The job's version at a start that got no clear answer."""
     deleted_uid: str = ""
@@ -71,7 +87,7 @@ class Ticket:
     generation: int = 0
     """The Workload's, when `spec` was read from it."""
     problem: str = ""
-    """Why the Workload cannot be read."""
+    """Why the Workload cannot be read, or its pods would be refused."""
     offer: Offer | None = None
     booking: Booking | None = None
     eviction: Eviction | None = None
@@ -95,6 +111,17 @@ class Ticket:
     warned: bool = False
     deadline_after: float = 0
     """When the condition about its deadline may next be written."""
+
+    @property
+    def its_job(self) -> Job:
+        """For a step that was planned because there is one."""
+        assert self.job is not None
+        return self.job
+
+    @property
+    def its_workload(self) -> Workload:
+        assert self.workload is not None
+        return self.workload
 
     @property
     def key(self) -> str:

@@ -5,18 +5,21 @@ Each function returns the fields of the status to replace; None removes one.
 
 import math
 import re
+import time
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from vez.api import names, times
+from vez.api.core import Pod
 from vez.api.meta import Condition, ObjectMeta, find_condition, is_true
-from vez.api.workload import Admission, AdmissionCheckState, EvictionCount, PodSetRequest, Workload
+from vez.api.workload import Admission, AdmissionCheckState, EvictionCount, PodSetRequest, RequeueState, Workload
 from vez.controller.patches import Json
 from vez.controller.ticket import Eviction
 from vez.engine.spec import Lateness, Preemption
 
 DEADLINE_AT_RISK = f"{names.VEZ_GROUP}/DeadlineAtRisk"
+OUT_OF_TIME = "MaximumExecutionTimeExceeded"
 
 _PREEMPTION_CAUSES = {
     "InClusterQueue": "its lower priority in the ClusterQueue",
@@ -31,6 +34,8 @@ _COMEBACKS = {
     "Deactivated": "Reactivated",
     "ClusterQueueStopped": "ClusterQueueRestarted",
     "LocalQueueStopped": "LocalQueueRestarted",
+    "PodsReadyTimeout": "BackoffFinished",
+    "AdmissionCheck": "BackoffFinished",
 }
 _MAX_MESSAGE_LENGTH = 4096
 
@@ -69,23 +74,38 @@ def holds(workload: Workload, type: str) -> bool:
     return is_true(workload.status.conditions, type)
 
 
-def reserved(workload: Workload, admission: Admission, checks: Sequence[str], now: str) -> Json:
+def since(workload: Workload, type: str) -> float:
+    """When a condition last turned, or now if the Workload does not say."""
+    condition = find_condition(workload.status.conditions, type)
+    turned = condition.last_transition_time if condition else None
+    return times.parse_time(turned) if turned else time.time()
+
+
+def eviction_reason(workload: Workload) -> str:
+    """Why it was evicted, unless it has had quota since."""
+    condition = find_condition(workload.status.conditions, "Evicted")
+    return condition.reason if condition and condition.status == "True" else ""
+
+
+def reserved(workload: Workload, admission: Admission, checks: Sequence[str], await_pods: bool, now: str) -> Json:
     """It gets quota. With no checks to pass, it is admitted in the same write."""
     conditions = _edit(workload, now)
     conditions.set("QuotaReserved", True, "QuotaReserved", f"Holds quota in ClusterQueue {admission.cluster_queue}")
     for type in ("Evicted", "Preempted"):
         if (old := conditions.get(type)) and old.status == "True":
             conditions.set(type, False, "QuotaReserved", f"Previously: {old.message}")
-    _come_back(conditions)
+    back = _come_back(workload, conditions)
+    if await_pods:
+        _await_pods(conditions)
     if not checks:
         _admit(conditions)
-    states = [_unchecked(name, now) for name in checks]
-    return {
-        "admission": admission,
-        "admissionChecks": states or None,
-        "conditions": conditions.all(),
-        "resourceRequests": None,
-    }
+    states = checked_by(workload, checks, now)
+    return {"admission": admission, "conditions": conditions.all(), "resourceRequests": None, **states, **back}
+
+
+def checked_by(workload: Workload, checks: Sequence[str], now: str) -> Json:
+    known = {check.name: check for check in workload.status.admission_checks}
+    return {"admissionChecks": [known.get(name) or _unchecked(name, now) for name in checks] or None}
 
 
 def admitted(workload: Workload, now: str) -> Json:
@@ -98,22 +118,48 @@ def _admit(conditions: Conditions) -> None:
     conditions.set("Admitted", True, "Admitted", "Has its quota and has passed every check")
 
 
-def _unchecked(name: str, now: str) -> AdmissionCheckState:
-    return AdmissionCheckState(name=name, state="Pending", last_transition_time=now, message="")
+def _unchecked(name: str, now: str, retries: int | None = None) -> AdmissionCheckState:
+    return AdmissionCheckState(name=name, state="Pending", last_transition_time=now, message="", retry_count=retries)
 
 
-def _come_back(conditions: Conditions) -> None:
+def _reset(check: AdmissionCheckState, now: str) -> AdmissionCheckState:
+    retries = {"Retry": (check.retry_count or 0) + 1, "Pending": check.retry_count}.get(check.state)
+    return _unchecked(check.name, now, retries)
+
+
+def _await_pods(conditions: Conditions) -> None:
+    conditions.set("PodsReady", False, "WaitForStart", "Its pods are not all ready yet")
+
+
+def pods_ready(workload: Workload, ready: bool, now: str) -> Json:
+    conditions = _edit(workload, now)
+    if ready:
+        recovered = (old := conditions.get("PodsReady")) and old.reason == "WaitForRecovery"
+        conditions.set("PodsReady", True, "Recovered" if recovered else "Started", "Its pods are all ready")
+    else:
+        conditions.set("PodsReady", False, "WaitForRecovery", "One of its pods is no longer ready")
+    return {"conditions": conditions.all()}
+
+
+def _come_back(workload: Workload, conditions: Conditions) -> Json:
     if (old := conditions.get("Requeued")) and old.status == "False":
-        conditions.set("Requeued", True, _COMEBACKS.get(old.reason, "BackoffFinished"), "Is back in its queue")
+        reason = _COMEBACKS.get(old.reason.partition("DueTo")[0], "BackoffFinished")
+        conditions.set("Requeued", True, reason, "Is back in its queue")
+    return {"requeueState": {"requeueAt": None}} if backoff_end(workload) else {}
+
+
+def backoff_end(workload: Workload) -> float:
+    state = workload.status.requeue_state or RequeueState()
+    return times.parse_time(state.requeue_at) if state.requeue_at else 0
 
 
 def waiting(workload: Workload, reason: str, message: str, requests: list[PodSetRequest], now: str) -> Json:
     conditions = _edit(workload, now)
     conditions.set("QuotaReserved", False, reason, message)
-    if reason != "Pending":
+    if reason != "Pending" or backoff_end(workload) > times.parse_time(now):
         return {"conditions": conditions.all()}
-    _come_back(conditions)
-    return {"conditions": conditions.all(), "resourceRequests": requests}
+    back = _come_back(workload, conditions)
+    return {"conditions": conditions.all(), "resourceRequests": requests, **back}
 
 
 def says(workload: Workload, reason: str, message: str) -> bool:
@@ -122,24 +168,42 @@ def says(workload: Workload, reason: str, message: str) -> bool:
     return old is not None and old.reason == reason and re.sub(r"\d+", "", old.message) == re.sub(r"\d+", "", message)
 
 
+def doomed(workload: Workload, cause: str, why: str, now: str) -> Json:
+    conditions = _edit(workload, now)
+    conditions.set("DeactivationTarget", True, cause, why)
+    return {"conditions": conditions.all()}
+
+
+def deactivation(workload: Workload) -> Eviction:
+    """The eviction of an inactive workload, with its cause if that was not its user."""
+    target = find_condition(workload.status.conditions, "DeactivationTarget")
+    why, cause = (f"{target.message}. ", target.reason) if target else ("", "")
+    return Eviction("Deactivated", f"{why}It was deactivated; set spec.active to true to queue it again", cause=cause)
+
+
 def evicted(workload: Workload, eviction: Eviction, now: str) -> Json:
     conditions = _edit(workload, now)
-    conditions.set("Evicted", True, eviction.reason, eviction.message)
+    conditions.set("Evicted", True, eviction.label, eviction.message)
     if eviction.preemption:
         conditions.set("Preempted", True, eviction.preemption.reason, eviction.message)
     if workload.status.admission is None:
-        conditions.set("Requeued", False, eviction.reason, eviction.message)
-    status: Json = {"conditions": conditions.all()}
+        conditions.set("Requeued", False, eviction.label, eviction.message)
+    status: Json = {"conditions": conditions.all(), "unhealthyNodes": None}
+    if eviction.reason == "Deactivated":  # Whoever makes it active again gives it a fresh start.
+        status["conditions"] = [each for each in conditions.all() if each.type != "DeactivationTarget"]
+        status["requeueState"] = None
+    elif eviction.requeue:
+        status["requeueState"] = eviction.requeue
     if eviction.counts and workload.status.admission is not None:
-        status["schedulingStats"] = {"evictions": _one_more(workload, eviction.reason)}
+        status["schedulingStats"] = {"evictions": _one_more(workload, eviction.reason, eviction.cause)}
     return status
 
 
-def _one_more(workload: Workload, reason: str) -> list[EvictionCount]:
+def _one_more(workload: Workload, reason: str, cause: str) -> list[EvictionCount]:
     stats = workload.status.scheduling_stats
     counts = {(each.reason, each.underlying_cause): each for each in (stats.evictions if stats else ())}
-    old = counts.get((reason, "")) or EvictionCount(reason=reason, underlying_cause="", count=0)
-    counts[reason, ""] = replace(old, count=old.count + 1)
+    old = counts.get((reason, cause)) or EvictionCount(reason=reason, underlying_cause=cause, count=0)
+    counts[reason, cause] = replace(old, count=old.count + 1)
     return list(counts.values())
 
 
@@ -150,9 +214,36 @@ def released(workload: Workload, now: str) -> Json:
     assert cause is not None
     conditions.set("QuotaReserved", False, "Pending", cause.message)
     conditions.set("Admitted", False, "NoReservation", "Holds no quota")
-    conditions.set("Requeued", cause.reason not in _COMEBACKS, cause.reason, cause.message)
-    states = [_unchecked(check.name, now) for check in workload.status.admission_checks]
-    return {"admission": None, "admissionChecks": states or None, "conditions": conditions.all()}
+    conditions.set("Requeued", cause.reason.partition("DueTo")[0] not in _COMEBACKS, cause.reason, cause.message)
+    if conditions.get("PodsReady"):
+        _await_pods(conditions)
+    ran = max(0, int(times.parse_time(now) - since(workload, "Admitted"))) if holds(workload, "Admitted") else 0
+    in_all = ran + (workload.status.accumulated_past_execution_time_seconds or 0)
+    return {
+        "admission": None,
+        "admissionChecks": [_reset(check, now) for check in workload.status.admission_checks] or None,
+        "accumulatedPastExecutionTimeSeconds": None if cause.reason.endswith(OUT_OF_TIME) else in_all or None,
+        "conditions": conditions.all(),
+    }
+
+
+def why_stopped(workload: Workload | None) -> tuple[str, str]:
+    """The reason and the message for stopping its job."""
+    if workload is None:
+        return "NoMatchingWorkload", "It has no Workload"
+    if workload.metadata.deletion_timestamp:
+        return "WorkloadDeleted", "Its Workload was deleted"
+    evicted = find_condition(workload.status.conditions, "Evicted")
+    if evicted and evicted.status == "True" and workload.status.admission:
+        return f"WorkloadEvictedDueTo{evicted.reason}", evicted.message
+    return "NotAdmitted", "It is not admitted"
+
+
+def pod_marked(type: str, reason: str, message: str, now: str, pod: Pod) -> Json:
+    """A pod's status with a condition that says why it is being ended."""
+    conditions = Conditions(pod.metadata, pod.status.conditions, now)
+    conditions.set(type, True, reason, message)
+    return {"conditions": conditions.all()}
 
 
 def finished(workload: Workload, reason: str, message: str, now: str) -> Json:

@@ -3,15 +3,18 @@
 A function that reads an object raises ValueError if the object is malformed.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 
 from msgspec.structs import replace
 
 from vez.api import core, names, quantity, times, workload
+from vez.api.config import WaitForPodsReady
 from vez.api.meta import ObjectMeta
 from vez.api.quantity import ResourceList
 from vez.api.workload import PodSetAssignment, PodSetRequest, PodSetTopologyRequest, TopologyAssignment, Workload
+from vez.controller import transitions
+from vez.controller.defaults import Defaults
 from vez.controller.jobs.base import Job
 from vez.engine.spec import (
     Admission,
@@ -28,7 +31,18 @@ from vez.engine.spec import (
 
 def workload_spec(obj: Workload) -> WorkloadSpec:
     """What the engine needs to know of a Workload. Its key is the UID."""
-    return _spec(obj, tuple(_pod_set(pod_set) for pod_set in obj.spec.pod_sets))
+    return with_defaults(obj, Defaults())[0]
+
+
+def with_defaults(obj: Workload, defaults: Defaults) -> tuple[WorkloadSpec, str]:
+    """The same, with its pods as the API server would make them, and why it would refuse to, if it would."""
+    namespace, pod_sets, violation = obj.metadata.namespace, [], ""
+    for pod_set in obj.spec.pod_sets:
+        pod = core.decode_template(pod_set.template).spec
+        defaults.fill_in(namespace, pod)
+        violation = violation or defaults.violation(namespace, pod)
+        pod_sets.append(_pod_set(pod_set, pod))
+    return _spec(obj, tuple(pod_sets)), violation
 
 
 def bare_spec(obj: Workload) -> WorkloadSpec:
@@ -37,27 +51,55 @@ def bare_spec(obj: Workload) -> WorkloadSpec:
 
 
 def _spec(obj: Workload, pod_sets: tuple[PodSet, ...]) -> WorkloadSpec:
-    created, stats = obj.metadata.creation_timestamp, obj.status.scheduling_stats
+    stats, source = obj.status.scheduling_stats, obj.spec.priority_class_ref
     return WorkloadSpec(
         key=obj.metadata.uid,
         namespace=obj.metadata.namespace,
         queue=obj.spec.queue_name,
         pod_sets=pod_sets,
         priority=obj.spec.priority or 0,
-        created=times.parse_time(created) if created else 0,
+        created=_created(obj),
         active=obj.spec.active,
         evictions=sum(each.count for each in stats.evictions if each.reason == "Preempted") if stats else 0,
+        name=obj.metadata.name,
+        priority_class=source.name if source else "",
     )
+
+
+def _created(obj: Workload) -> float:
+    return times.parse_time(obj.metadata.creation_timestamp) if obj.metadata.creation_timestamp else 0
+
+
+def as_it_waits(spec: WorkloadSpec, obj: Workload, readiness: WaitForPodsReady | None) -> WorkloadSpec:
+    """With what its earlier runs have left: a backoff, a later place in line, and fewer pods to run."""
+    reason = transitions.eviction_reason(obj)
+    by_eviction = readiness is not None and readiness.requeuing_strategy.timestamp == "Eviction"
+    to_the_back = reason == "AdmissionCheck" or (reason == "PodsReadyTimeout" and by_eviction)
+    done = obj.reclaimed
+    pairs = zip(spec.pod_sets, obj.spec.pod_sets, strict=True)
+    return replace(
+        spec,
+        pod_sets=tuple(_remaining(each, written.count, done.get(each.name, 0)) for each, written in pairs),
+        created=transitions.since(obj, "Evicted") if to_the_back else _created(obj),
+        backoff_until=transitions.backoff_end(obj),
+    )
+
+
+def _remaining(pod_set: PodSet, count: int, done: int) -> PodSet:
+    """Slices are placed whole."""
+    step = pod_set.topology.slices[0].size if pod_set.topology and pod_set.topology.slices else 1
+    left = max(0, count - done // step * step)
+    return pod_set if left == pod_set.count else _shared(replace(pod_set, count=left))
 
 
 def for_policy(spec: WorkloadSpec, obj: Workload, job: Job | None, label_keys: Iterable[str]) -> WorkloadSpec:
     """With what a Policy wants to know. That is read from the job itself, so an edit costs no write to the Workload."""
     source = job.metadata if job else obj.metadata
+    limits = job.time_limit if job else None, obj.execution_seconds_left
     timing = Timing(
-        # Vez does not enforce Kueue's time limit, so it is no promise.
-        declared=_seconds(source.annotations, names.EXPECTED_DURATION_ANNOTATION)
-        or obj.spec.maximum_execution_time_seconds,
-        enforced=job.time_limit if job else None,
+        declared=_seconds(source.annotations, names.EXPECTED_DURATION_ANNOTATION),
+        enforced=min((max(1, limit) for limit in limits if limit is not None), default=None),
+        endless=job is not None and job.serving,
         checkpoint=_seconds(source.annotations, names.CHECKPOINT_INTERVAL_ANNOTATION),
         deadline=_moment(source, names.DEADLINE_ANNOTATION),
         not_before=_moment(source, names.NOT_BEFORE_ANNOTATION),
@@ -84,8 +126,7 @@ def _moment(metadata: ObjectMeta, key: str) -> float | None:
         return None
 
 
-def _pod_set(pod_set: workload.PodSet) -> PodSet:
-    pod = core.decode_template(pod_set.template).spec
+def _pod_set(pod_set: workload.PodSet, pod: core.PodSpec) -> PodSet:
     constraints = NodeConstraints(
         tuple(sorted(pod.node_selector.items())), pod.required_terms(), tuple(pod.tolerations)
     )
@@ -119,13 +160,24 @@ def pod_amounts(pod: core.PodSpec) -> Amounts:
 
 
 def read_admission(obj: Workload) -> Admission:
-    """The admission in a Workload's status."""
+    """The admission in a Workload's status, less the quota of the pods that are done."""
     recorded = obj.status.admission
     if recorded is None:
         raise ValueError("the Workload has no admission")
     counts = {pod_set.name: pod_set.count for pod_set in obj.spec.pod_sets}
-    pod_sets = tuple(_read_assignment(each, counts.get(each.name, 0)) for each in recorded.pod_set_assignments)
-    return Admission(recorded.cluster_queue, pod_sets)
+    pod_sets = [_read_assignment(each, counts.get(each.name, 0)) for each in recorded.pod_set_assignments]
+    left = {name: max(0, counts.get(name, 0) - done) for name, done in obj.reclaimed.items()}
+    return Admission(
+        recorded.cluster_queue, tuple(_at_most(each, left.get(each.name, each.count)) for each in pod_sets)
+    )
+
+
+def _at_most(granted: PodSetAdmission, count: int) -> PodSetAdmission:
+    if count >= granted.count:
+        return granted
+    return replace(
+        granted, count=count, usage={name: all * count // granted.count for name, all in granted.usage.items()}
+    )
 
 
 def _read_assignment(assignment: PodSetAssignment, requested: int) -> PodSetAdmission:
@@ -155,13 +207,20 @@ def write_admission(admission: Admission) -> workload.Admission:
     return workload.Admission(cluster_queue=admission.cluster_queue, pod_set_assignments=assignments)
 
 
-def resource_requests(spec: WorkloadSpec) -> list[PodSetRequest]:
+def moved(recorded: workload.Admission, booked: Admission) -> workload.Admission:
+    """The recorded admission on other nodes. The rest of it may not change."""
+    places = {each.name: each.topology_assignment for each in write_admission(booked).pod_set_assignments}
+    parts = [replace(each, topology_assignment=places.get(each.name)) for each in recorded.pod_set_assignments]
+    return replace(recorded, pod_set_assignments=parts)
+
+
+def resource_requests(spec: WorkloadSpec, charged: Callable[[PodSet], Amounts]) -> list[PodSetRequest]:
     """What each pod set asks for in all, as the status of a waiting Workload shows it."""
     return [
         PodSetRequest(
             name=each.name,
             resources=_quantities(
-                {name: min(amount * each.count, quantity.MAX_UNITS) for name, amount in each.requests}
+                {name: min(amount * each.count, quantity.MAX_UNITS) for name, amount in charged(each)}
             ),
         )
         for each in spec.pod_sets

@@ -10,6 +10,7 @@ from vez.api.config.settings import (
     LeaderElection,
     Metrics,
     Resources,
+    WaitForPodsReady,
     Webhook,
 )
 
@@ -22,6 +23,7 @@ __all__ = [
     "LeaderElection",
     "Metrics",
     "Resources",
+    "WaitForPodsReady",
     "Webhook",
     "load",
     "unsupported",

@@ -17,8 +17,6 @@ _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _HEADER = f"start the file with `apiVersion: {settings.API_VERSION}` and `kind: Configuration`"
 
 _IGNORED_SECTIONS = {
-    "waitForPodsReady": "a job whose pods never get ready keeps its quota",
-    "objectRetentionPolicies": "a Workload stays until its job is deleted",
     "health": "no probes are served at this address",
     "controller": "one loop handles every kind",
     "tls": "the webhooks take TLS 1.2 or later",
@@ -53,10 +51,6 @@ def unsupported(config: Configuration) -> list[str]:
         ignored[f"integrations.frameworks ({', '.join(others)})"] = "these kinds run without queueing"
     if config.integrations.external_frameworks:
         ignored["integrations.externalFrameworks"] = "Jobs that these kinds own are queued like any other"
-    if config.resources.quota_check_strategy != "BlockUndeclared":
-        ignored["resources.quotaCheckStrategy"] = "a job that asks for a resource without quota waits"
-    if config.resources.transformations:
-        ignored["resources.transformations"] = "requests are charged as they are written"
     if config.resources.device_class_mappings:
         ignored["resources.deviceClassMappings"] = "devices from resource claims are not counted"
     given, usual = config.metrics or settings.Metrics(), settings.Metrics()
@@ -64,7 +58,8 @@ def unsupported(config: Configuration) -> list[str]:
         if field.name != "bind_address" and getattr(given, field.name) != getattr(usual, field.name):
             ignored[f"metrics.{field.encode_name}"] = "Kueue's metrics are not served"
     for gate in config.feature_gates:
-        ignored[f"featureGates.{gate}"] = "it has no feature gates"
+        if gate != settings.NO_READINESS_GATE:
+            ignored[f"featureGates.{gate}"] = "it follows the gate's default in Kueue, where it has the feature"
     return [f"{name}: vez does not act on this setting; {effect}" for name, effect in ignored.items()]
 
 

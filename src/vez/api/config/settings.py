@@ -14,6 +14,7 @@ from vez.api.times import Duration
 API_VERSION = "config.kueue.x-k8s.io/v1beta2"
 DEFAULT_NAMESPACE = "kueue-system"
 NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
+NO_READINESS_GATE = "DisableWaitForPodsReady"
 
 BATCH_JOB = "batch/job"
 FRAMEWORKS = (
@@ -248,6 +249,8 @@ class MultiKueue(Model, kw_only=True):
 
 
 _NOT_GIVEN = LabelSelector()
+_KEEP_ALL = WorkloadRetention()
+_USUAL_READINESS = WaitForPodsReady(recovery_timeout=WaitForPodsReady().timeout)
 
 
 class Configuration(Model, kw_only=True):
@@ -279,6 +282,15 @@ class Configuration(Model, kw_only=True):
     multi_kueue: MultiKueue | None = None
     pprof_bind_address: str = ""
     feature_gates: dict[str, bool] = {}
+
+    @property
+    def readiness(self) -> WaitForPodsReady | None:
+        """As in Kueue, pods are waited for even without the section, unless a feature gate says otherwise."""
+        return None if self.feature_gates.get(NO_READINESS_GATE) else self.wait_for_pods_ready or _USUAL_READINESS
+
+    @property
+    def retention(self) -> WorkloadRetention:
+        return (self.object_retention_policies and self.object_retention_policies.workloads) or _KEEP_ALL
 
     def __post_init__(self) -> None:
         """Fill in the defaults that depend on another setting, or that stand in for a zero."""

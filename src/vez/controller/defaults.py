@@ -1,0 +1,97 @@
+"""What the API server will add to a pod's requests: the defaults of LimitRanges, and a RuntimeClass's overhead."""
+
+# ruff: noqa: RUF012 (msgspec gives each instance its own empty list or dict)
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import field
+
+from vez.api import core, quantity
+from vez.api.kinds import Kind
+from vez.api.meta import ObjectMeta
+from vez.api.model import Model
+from vez.api.quantity import ResourceList
+
+
+class _Limit(Model, kw_only=True):
+    type: str = ""
+    min: ResourceList = {}
+    max: ResourceList = {}
+    default: ResourceList = {}
+    default_request: ResourceList = {}
+
+
+class _LimitRangeSpec(Model, kw_only=True):
+    limits: list[_Limit] = []
+
+
+class LimitRange(Model, kw_only=True):
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: _LimitRangeSpec = field(default_factory=_LimitRangeSpec)
+
+
+class _Overhead(Model, kw_only=True):
+    pod_fixed: ResourceList = {}
+
+
+class RuntimeClass(Model, kw_only=True):
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    overhead: _Overhead = field(default_factory=_Overhead)
+
+
+KINDS: tuple[Kind[Any], ...] = (
+    Kind("LimitRange", "", "v1", "limitranges", True, LimitRange),
+    Kind("RuntimeClass", "node.k8s.io", "v1", "runtimeclasses", False, RuntimeClass),
+)
+
+
+class Defaults:
+    def __init__(self) -> None:
+        self._ranges: dict[str, dict[str, LimitRange]] = {}
+        self._overheads: dict[str, ResourceList] = {}
+
+    def see(self, source: LimitRange | RuntimeClass, gone: bool = False) -> None:
+        namespace, name = source.metadata.namespace, source.metadata.name
+        if isinstance(source, RuntimeClass):
+            self._overheads[name] = {} if gone else source.overhead.pod_fixed
+        elif gone:
+            self._ranges.get(namespace, {}).pop(name, None)
+        else:
+            self._ranges.setdefault(namespace, {})[name] = source
+
+    def fill_in(self, namespace: str, pod: core.PodSpec) -> None:
+        """In Kubernetes' order: a container's own limit stands in for its request before any default does."""
+        pod.overhead = pod.overhead or self._overheads.get(pod.runtime_class_name, {})
+        for _, limit in self._limits(namespace, "Container"):
+            for container in (*pod.init_containers, *pod.containers):
+                given = container.resources
+                given.requests = limit.default_request | given.limits | given.requests
+                given.limits = limit.default | given.limits
+
+    def violation(self, namespace: str, pod: core.PodSpec) -> str:
+        """Why the API server would refuse such a pod, once it is filled in, if it would."""
+        for name, limit in self._limits(namespace, "Container"):
+            for container in (*pod.init_containers, *pod.containers):
+                for amounts in (container.resources.requests, container.resources.limits):
+                    units = {resource: quantity.to_units(resource, amount) for resource, amount in amounts.items()}
+                    if breach := _breach(units, limit):
+                        return f"Its container {container.name} asks for {breach} of the LimitRange {name}"
+        for name, limit in self._limits(namespace, "Pod"):
+            if breach := _breach(core.pod_requests(pod), limit):
+                return f"Its pods ask for {breach} of the LimitRange {name}"
+        return ""
+
+    def _limits(self, namespace: str, type: str) -> Iterator[tuple[str, _Limit]]:
+        for name, each in sorted(self._ranges.get(namespace, {}).items()):
+            yield from ((name, limit) for limit in each.spec.limits if limit.type == type)
+
+
+def _breach(units: dict[str, int], limit: _Limit) -> str:
+    for resource, amount in units.items():
+        asked = f"{quantity.from_units(resource, amount)} {resource}"
+        if resource in limit.max and amount > quantity.to_units(resource, limit.max[resource]):
+            return f"{asked}, above the maximum {limit.max[resource]}"
+        if resource in limit.min and amount < quantity.to_units(resource, limit.min[resource]):
+            return f"{asked}, below the minimum {limit.min[resource]}"
+    return ""
