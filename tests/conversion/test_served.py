@@ -139,3 +139,18 @@ async def test_v1beta2_works_and_a_namespace_goes_while_the_webhook_is_down(clie
     await asyncio.to_thread(control_plane.start_cluster)
     await client.delete(kinds.NAMESPACE, None, namespace)
     await eventually(is_gone)
+
+
+async def test_the_controller_converts_and_its_webhooks_judge_an_old_write(client, control_plane):
+    await asyncio.to_thread(control_plane.start_controller)
+    await eventually(lambda: converts(client, "ClusterQueue"))
+    quota = {"name": "f", "resources": [{"name": "cpu", "nominalQuota": 1, "borrowingLimit": 1}]}
+    spec = {"resourceGroups": [{"coveredResources": ["cpu"], "flavors": [quota]}]}
+
+    with pytest.raises(kube.Refused, match=r"validation\.vez\.dev.*borrowingLimit"):
+        await client.create(OLD["ClusterQueue"], None, {"metadata": {"name": "alone"}, "spec": spec})
+    body = {"metadata": {"name": "member"}, "spec": spec | {"cohort": "all", "admissionChecks": ["budget"]}}
+    created = (await client.create(OLD["ClusterQueue"], None, body)).decode(dict)
+
+    assert created["metadata"]["finalizers"] == [names.RESOURCE_IN_USE_FINALIZER]
+    assert (created["spec"]["cohort"], created["spec"]["admissionChecks"]) == ("all", ["budget"])

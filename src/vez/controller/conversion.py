@@ -13,7 +13,7 @@ from vez.api.model import Model
 from vez.controller.patches import Json
 
 PATH = crds.CONVERSION_PATH
-MAX_BODY_BYTES = 256 * 2**20  # A list is converted in one call.
+MAX_BODY_BYTES = 32 * 2**20  # One call may bring several objects.
 
 _PLURALS = (
     *(kind.plural for kind in kinds.KUEUE_KINDS),
