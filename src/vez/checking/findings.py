@@ -1,0 +1,85 @@
+"""What is checked, and what is found."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from vez.api.verdict import Verdict
+
+Json = dict[str, Any]
+Level = Literal["error", "unsupported", "warning"]
+
+
+class Finding(Struct, frozen=True):
+    level: Level
+    feature: str | None
+    """The name of what vez lacks, at the level `unsupported`."""
+    file: str | None
+    line: int | None
+    """None for an object of a cluster, as is `file`."""
+    kind: str
+    namespace: str | None
+    name: str
+    field: str
+    message: str
+    """It ends with the fix."""
+
+    @property
+    def subject(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}".rstrip()
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """One object, of any shape below its kind and its API version."""
+
+    body: Json
+    where: Callable[[str], str] | None = None
+    """Gives `file:line` for a field."""
+
+    @property
+    def kind(self) -> str:
+        return str(self.body["kind"])
+
+    @property
+    def group(self) -> str:
+        return str(self.body["apiVersion"]).rpartition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return str(self.get("metadata", "name") or self.get("metadata", "generateName") or "")
+
+    @property
+    def namespace(self) -> str:
+        return str(self.get("metadata", "namespace") or "")
+
+    def get(self, *path: str) -> Any:
+        return dig(self.body, *path)
+
+    def finding(self, level: Level, field: str, message: str, feature: str | None = None) -> Finding:
+        file, _, line = self.where(field).rpartition(":") if self.where else ("", "", "")
+        place = (file, int(line)) if file else (None, None)
+        return Finding(level, feature, *place, self.kind, self.namespace or None, self.name, field, message)
+
+    def findings(self, verdict: Verdict) -> Iterator[Finding]:
+        levels: dict[Level, list[str]] = {"error": verdict.problems, "warning": verdict.warnings}
+        for level, lines in levels.items():
+            for field, _, message in (line.partition(": ") for line in lines):
+                yield self.finding(level, field, message)
+
+
+def dig(value: Any, *path: str) -> Any:
+    """None if the way is cut short, whatever stands there instead."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def entries(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,101 @@
+"""The warnings that the webhooks draw from the rest of the cluster, drawn here from the objects at hand."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from vez.api import core, kinds
+from vez.api.config import Configuration
+from vez.api.config.settings import FRAMEWORKS, NAMESPACE_NAME_LABEL
+from vez.api.kinds import Kind
+from vez.api.meta import Condition, LabelSelector, ObjectMeta
+from vez.api.verdict import Verdict
+from vez.checking import references
+from vez.checking.findings import Finding
+from vez.checking.inventory import Inventory
+from vez.controller import jobs
+from vez.controller.advice import Advisor
+from vez.controller.jobs.base import Job
+from vez.controller.mirror import Follower, Key, Mirror
+
+_QUEUES = (kinds.LOCAL_QUEUE, kinds.CLUSTER_QUEUE, kinds.COHORT, kinds.RESOURCE_FLAVOR, kinds.TOPOLOGY)
+_PLENTY = "1000000T"
+
+
+def find(inventory: Inventory, config: Configuration) -> Iterator[Finding]:
+    advisor = Advisor(_Still(inventory), config)
+    advice: dict[Kind[Any], Callable[[Any, None, Verdict], None]] = {kinds.RESERVATION: advisor.reservation}
+    if inventory.live:
+        advice[kinds.CLUSTER_QUEUE] = advisor.cluster_queue
+    if _queues_are_known(inventory):
+        advice[kinds.WORKLOAD] = advisor.workload
+        advice |= {adapter.kind: _through(adapter, advisor) for adapter in jobs.adapters(FRAMEWORKS)}
+    unseen = [] if inventory.live else [kind for kind in kinds.BY_NAME.values() if not inventory.has_any(kind)]
+    elsewhere = tuple(f'{kind.name} "' for kind in unseen)
+    for kind, advise in advice.items():
+        for subject, model in inventory.sound(kind):
+            if kind is kinds.WORKLOAD and model.status.admission:
+                continue
+            verdict = Verdict()
+            try:
+                advise(model, None, verdict)
+            except ValueError as error:
+                verdict.refuse("spec", f"cannot be queued: {error}")
+            yield from (each for each in subject.findings(verdict) if not each.message.startswith(elsewhere))
+
+
+def _queues_are_known(inventory: Inventory) -> bool:
+    """Otherwise what is wrong with a queue, or is merely not among the manifests, would be blamed on each job."""
+    if not all(map(inventory.is_whole, _QUEUES)):
+        return False
+    return inventory.live or (inventory.has_any(kinds.LOCAL_QUEUE) and not any(references.dangling(inventory)))
+
+
+def _through(adapter: type[Job], advisor: Advisor) -> Callable[[Any, None, Verdict], None]:
+    return lambda model, _, verdict: advisor.job(adapter(model), None, verdict)
+
+
+class _Still(Mirror):
+    """A mirror that watches nothing. What manifests leave to the cluster is taken to be in order."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+        self._objects: dict[Kind[Any], dict[Key, Any]] = {}
+
+    def objects(self, kind: Kind[Any]) -> dict[Key, Any]:
+        if kind not in self._objects:
+            found = self._inventory.models(kind) if self._inventory.live else _completed(self._inventory, kind)
+            self._objects[kind] = {(each.metadata.namespace, each.metadata.name): each for each in found}
+        return self._objects[kind]
+
+    def follow(self, followed: Iterable[Kind[Any]], follower: Follower) -> None:
+        for kind in followed:
+            for each in self.objects(kind).values():
+                follower(each, False)
+
+
+def _completed(inventory: Inventory, kind: Kind[Any]) -> list[Any]:
+    given = inventory.models(kind)
+    if kind is kinds.NAMESPACE:
+        used = {each.metadata.namespace for each in inventory.models(kinds.LOCAL_QUEUE)}
+        return [core.Namespace(metadata=ObjectMeta(name=name, labels={NAMESPACE_NAME_LABEL: name})) for name in used]
+    if kind is kinds.CLUSTER_QUEUE:  # Only the cluster knows all the labels of a namespace.
+        return [replace(each, spec=replace(each.spec, namespace_selector=LabelSelector())) for each in given]
+    if kind is kinds.ADMISSION_CHECK:
+        active = [Condition(type="Active", status="True")]
+        return [replace(each, status=replace(each.status, conditions=active)) for each in given]
+    return list(_boundless_nodes(inventory)) if kind is kinds.NODE and not given else given
+
+
+def _boundless_nodes(inventory: Inventory) -> Iterator[core.Node]:
+    """One for each flavor with a topology, which would otherwise have room for nothing."""
+    levels = {each.metadata.name: each.spec.levels for each in inventory.models(kinds.TOPOLOGY)}
+    groups = (group for queue in inventory.models(kinds.CLUSTER_QUEUE) for group in queue.spec.resource_groups)
+    resources = {"pods", "cpu", "memory"}.union(*(group.covered_resources for group in groups))
+    status = core.NodeStatus(allocatable=dict.fromkeys(resources, _PLENTY))
+    for flavor in inventory.models(kinds.RESOURCE_FLAVOR):
+        if flavor.spec.topology_name in levels:
+            name = flavor.metadata.name
+            labels = {level.node_label: name for level in levels[flavor.spec.topology_name]} | flavor.spec.node_labels
+            yield core.Node(metadata=ObjectMeta(name=name, labels=labels), status=status)

@@ -1,0 +1,56 @@
+"""All the checks, and their answer."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from vez.api.config import Configuration
+from vez.checking import files, fit, lacking, live, prospects, references, settings
+from vez.checking.deployed import Mounted
+from vez.checking.findings import Finding, Subject
+from vez.checking.inventory import Inventory
+from vez.inquiry.reading import Reader
+
+_ORDER = ("error", "unsupported", "warning")
+
+
+class Report(Struct):
+    ok: bool
+    """There is no error, and nothing that vez lacks. There may be warnings."""
+    objects: int
+    """How many were read."""
+    findings: list[Finding]
+
+
+def of_files(paths: Sequence[Path], namespace: str, warnings: list[str]) -> Report:
+    """`namespace` is that of the objects which name none."""
+    subjects = files.read(paths, warnings)
+    found = [Mounted(each, settings.load(each)) for each in subjects if settings.is_configuration(each.body)]
+    return _judge(subjects, found, Inventory(live=False, namespace=namespace))
+
+
+async def of_cluster(reader: Reader) -> Report:
+    return _judge(await live.read(reader), await live.kueues_settings(reader), Inventory(live=True))
+
+
+def _judge(subjects: list[Subject], configurations: list[Mounted], inventory: Inventory) -> Report:
+    config, found = Configuration(), list(lacking.find(subjects))
+    for each in configurations:
+        if isinstance(each.config, Finding):
+            found.append(each.config)
+        else:
+            config = each.config
+            found += settings.judge(each.subject, config)
+    for subject in subjects:
+        found += inventory.add(subject)
+    found += [*references.find(inventory), *fit.find(inventory), *prospects.find(inventory, config)]
+    # The webhooks also warn of most of what vez lacks.
+    lacked = {_place(each) for each in found if each.level == "unsupported"}
+    kept = [each for each in dict.fromkeys(found) if each.level != "warning" or _place(each) not in lacked]
+    kept.sort(key=lambda each: (_ORDER.index(each.level), each.file or "", each.line or 0))
+    return Report(all(each.level == "warning" for each in kept), len(subjects), kept)
+
+
+def _place(finding: Finding) -> object:
+    return finding.file, finding.subject, finding.field

@@ -1,0 +1,75 @@
+"""`vez check`."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import click
+from rich.text import Text
+
+from vez.checking import report
+from vez.checking.findings import Finding
+from vez.cli import asking, output
+from vez.cli.layout import count, line, prose
+
+_STYLES = {"error": "red", "unsupported": "red", "warning": "yellow"}
+_MOST_ALIKE = 5
+
+
+@click.command()
+@click.argument("more_paths", metavar="[PATH]...", type=click.Path(path_type=Path), nargs=-1)
+@click.option(
+    "-f",
+    "--filename",
+    "paths",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    help="A file or folder of manifests, or - for standard input. It can be given again.",
+)
+@asking.flags()
+def check(more_paths: tuple[Path, ...], paths: tuple[Path, ...], flags: asking.Flags) -> None:
+    """Find errors, likely mistakes and features that vez lacks, in manifests or a cluster.
+
+    With paths it reads only those, and --namespace is for the objects that name none. Without any it reads the whole
+    cluster, be it vez's or Kueue's. It exits with 1 if there is an error, or if a feature that vez lacks is in use.
+    """
+    if given := [*paths, *more_paths]:
+        warnings: list[str] = []
+        found = report.of_files(given, flags.namespace or "default", warnings)
+        if flags.as_json:
+            output.print_json(found)
+        else:
+            output.print_lines(_draw(found))
+        output.warn(warnings)
+    else:
+        found = asking.answer(flags, report.of_cluster, _draw)
+    sys.exit(0 if found.ok else 1)
+
+
+def _draw(found: report.Report) -> Iterator[Text]:
+    yield from draw_findings(found.findings)
+    if found.findings:
+        yield line()
+    levels = Counter(each.level for each in found.findings)
+    summary = f"{count(found.objects, 'object')}: {count(levels['error'], 'error')}, "
+    yield from prose(f"{summary}{count(levels['warning'], 'warning')}.", "bold")
+    if features := list(dict.fromkeys(each.feature for each in found.findings if each.feature)):
+        yield from prose(f"In use, and not in vez: {', '.join(features)}.", "bold red")
+    else:
+        yield line("No feature that vez lacks was found in use.", "bold")
+
+
+def draw_findings(findings: Iterable[Finding]) -> Iterator[Text]:
+    """A cluster may have the same one for each of thousands of jobs."""
+    alike: Counter[tuple[str, str]] = Counter()
+    for each in findings:
+        if not each.file:
+            alike[each.kind, each.message] += 1
+        if alike[each.kind, each.message] <= _MOST_ALIKE:
+            place = f"{each.file}:{each.line}: " if each.file else ""
+            what = line(f": {each.subject}: {each.field}: {each.message}")
+            yield Text.assemble(line(place, "bold"), line(each.level, _STYLES[each.level]), what)
+    for (kind, message), total in alike.items():
+        if total > _MOST_ALIKE:
+            yield line(f"And {count(total - _MOST_ALIKE, f'more {kind}')}, which --json lists: {message}", "dim")
