@@ -246,7 +246,13 @@ def no_room(**changes):
 
 
 SENTENCES = {
-    "paused": [said.Deactivated(), said.NotBefore(0)],
+    "paused": [
+        said.Deactivated(),
+        said.NotBefore(0),
+        said.BackingOff(0),
+        said.Paused("no topology domains"),
+        said.EvictionsPaused(""),
+    ],
     "blocked": [
         said.QueueUnavailable("LocalQueueDoesNotExist", "LocalQueue q does not exist"),
         said.NamespaceNotSelected("a", "q"),
@@ -269,6 +275,8 @@ SENTENCES = {
     "order": [
         said.BehindStrictHead("q"),
         said.KeptForAnotherQueue(),
+        said.AwaitingReadiness(1),
+        said.EvictionsCapped(64, 0),
         said.HeldForAnother(None),
         said.Held(2, 0, False),
         said.Reserved("r", 0, 1, True, True),

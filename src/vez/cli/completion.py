@@ -10,7 +10,7 @@ import click
 import yaml
 
 from vez import kube
-from vez.api import core, kinds
+from vez.api import core, frameworks, kinds
 from vez.api.kinds import Kind
 from vez.errors import UserError
 
@@ -19,10 +19,13 @@ _SECONDS = 10.0
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
 
-def _names_of(kind: Kind[Any]) -> Completer:
+def _names_of(*wanted: Kind[Any]) -> Completer:
     async def fetch(given: dict[str, Any]) -> list[core.AnyObject]:
         async with asyncio.timeout(_SECONDS), kube.connect(given.get("kubeconfig"), given.get("context")) as client:
-            return await client.list(kind, given.get("namespace") or client.transport.namespace, into=core.AnyObject)
+            namespace = given.get("namespace") or client.transport.namespace
+            lists = (client.list(kind, namespace, into=core.AnyObject) for kind in wanted)
+            answers = await asyncio.gather(*lists, return_exceptions=True)
+            return [each for answer in answers if isinstance(answer, list) for each in answer]
 
     def complete(ctx: click.Context, _: click.Parameter, incomplete: str) -> list[str]:
         try:
@@ -33,7 +36,7 @@ def _names_of(kind: Kind[Any]) -> Completer:
     return complete
 
 
-jobs = _names_of(kinds.JOB)
+jobs = _names_of(kinds.JOB, *frameworks.JOB_KINDS)
 queues = _names_of(kinds.LOCAL_QUEUE)
 namespaces = _names_of(kinds.NAMESPACE)
 priorities = _names_of(kinds.WORKLOAD_PRIORITY_CLASS)

@@ -65,7 +65,7 @@ def _row(job: JobState, clock: Clock) -> list[Cell]:
     if job.state == "Waiting":
         start = clock.expected(job.start) if job.start else "unknown"
     return [
-        job.name,
+        job.title,
         job.queue,
         job.gpus,
         line(job.state, _STATE_STYLES.get(job.state, "")),

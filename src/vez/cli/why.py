@@ -8,7 +8,7 @@ from rich.text import Text
 from vez.api.report import Ahead
 from vez.cli import asking, completion
 from vez.cli.layout import Clock, count, line, prose, span
-from vez.inquiry.explanation import Eviction, Explanation, explanation
+from vez.inquiry.explanation import Eviction, Explanation, explanation, kind_named
 from vez.inquiry.states import NOT_REPORTED, JobState
 
 _OUTLOOKS = {
@@ -22,7 +22,7 @@ _OUTLOOKS = {
 
 def _job(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
     prefix = (name or "").rpartition("/")[0]
-    if prefix and not prefix.lower().startswith(("job.", "workload.")):
+    if prefix and not kind_named(prefix):
         asking.check_namespace(prefix.lower())
     return name
 
@@ -33,7 +33,8 @@ def _job(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
 def why(job: str, flags: asking.Flags) -> None:
     """Say why a job waits, who is ahead of it, and what would start it sooner.
 
-    JOB is the name of a Job or a Workload, or NAMESPACE/NAME. Each suggestion was tried on a copy of the engine.
+    JOB is the name of a job of any kind or of a Workload, or KIND/NAME, or NAMESPACE/NAME. Each suggestion was tried on
+    a copy of the engine.
     """
     asking.answer(flags, lambda reader: explanation(reader, flags.scope(reader), job), _draw)
 
@@ -73,14 +74,14 @@ def _headline(job: JobState, clock: Clock) -> str:
     match job.state:
         case "Waiting":
             place = f", at position {job.position:,}" if job.position else ""
-            return f"{job.name} has waited {span(job.waited_seconds or 0)} for {size}{place}."
+            return f"{job.title} has waited {span(job.waited_seconds or 0)} for {size}{place}."
         case "Running":
             since = f" It started {clock.relative(job.started)}" if job.started else ""
             wait = f", after a wait of {span(job.waited_seconds)}" if job.waited_seconds else ""
-            return f"{job.name} runs on {size}.{since}{wait}{'.' if since else ''}"
+            return f"{job.title} runs on {size}.{since}{wait}{'.' if since else ''}"
         case "Starting" | "Stopping":
-            return f"{job.name} is {job.state.lower()}, and holds {size}."
-    return f"{job.name} {job.state.lower()}{f' {clock.relative(job.ended)}' if job.ended else ''}."
+            return f"{job.title} is {job.state.lower()}, and holds {size}."
+    return f"{job.title} {job.state.lower()}{f' {clock.relative(job.ended)}' if job.ended else ''}."
 
 
 def _eviction(eviction: Eviction, clock: Clock) -> str:

@@ -28,7 +28,9 @@ from vez.outlook import Outlook
 
 T = TypeVar("T")
 
-SETTINGS: tuple[Kind[Any], ...] = tuple(kinds.BY_NAME[model.__name__] for model in get_args(ClusterObject))
+SETTINGS: tuple[Kind[Any], ...] = tuple(
+    dict.fromkeys((*(kinds.BY_NAME[model.__name__] for model in get_args(ClusterObject)), *kinds.VEZ_SETTINGS))
+)
 _NEEDED = tuple(
     dict.fromkeys(
         (kinds.NODE, kinds.POD, *SETTINGS, kinds.WORKLOAD, kinds.JOB, kinds.QUEUE_REPORT, kinds.POLICY_MEMORY)

@@ -1,12 +1,13 @@
 """`vez queue`: the jobs in order, and whether a set of them makes its deadlines."""
 
+import asyncio
 import math
 from collections import Counter
 from typing import get_args
 
 from msgspec import Struct
 
-from vez.api import kinds, times
+from vez.api import frameworks, kinds, times
 from vez.controller import compose
 from vez.inquiry import states, survey
 from vez.inquiry.reading import Reader
@@ -48,9 +49,11 @@ async def listing(reader: Reader, namespace: str | None, selector: str = "") -> 
 
 
 async def _selected(reader: Reader, namespace: str | None, selector: str, among: list[Record]) -> list[Record]:
-    """By a job's own labels, or by its Workload's where it is no Job."""
+    """By a job's own labels, or by its Workload's where the job is not in sight."""
     uids = {each.metadata.uid for each in await reader.list(kinds.JOB, namespace, selector)}
     uids |= {each.metadata.uid for each in await reader.list(kinds.WORKLOAD, namespace, selector)}
+    others = await asyncio.gather(*(reader.list_if_allowed(kind, namespace, selector) for kind in frameworks.JOB_KINDS))
+    uids |= {each.metadata.uid for found in others for each in found}
     return [each for each in among if (each.job.metadata.uid if each.job else each.key) in uids]
 
 

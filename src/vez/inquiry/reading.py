@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import contextlib
 from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from vez import kube
-from vez.api import kinds
+from vez.api import frameworks, kinds
 from vez.api.kinds import Kind
 from vez.api.model import Model
 from vez.api.verdict import show
@@ -47,8 +48,8 @@ class Reader:
         try:
             pages = [page async for page in self.client.pages(kind, namespace, labels=labels, fields=fields)]
         except kube.NotFound:
-            if kind in kinds.VEZ_KINDS:
-                return []  # Kueue's cluster has none of them.
+            if kind in kinds.VEZ_KINDS or kind in frameworks.JOB_KINDS:
+                return []  # Kueue's cluster has none of ours, and any cluster may lack an operator.
             raise UserError(
                 f"the cluster at {self.client.transport.server} has no Kueue kinds of version {kind.version}. "
                 "Check your context, or start `vez controller`, which installs them"
@@ -74,6 +75,12 @@ class Reader:
         except Forbidden as error:
             self.warnings.append(f"{error}, so {loss}")
             return []
+
+    async def list_if_allowed(self, kind: Kind[M], namespace: str | None, labels: str = "") -> builtins.list[M]:
+        """For an operator's kind. A user is refused one that is not even installed, so that is nothing to warn of."""
+        with contextlib.suppress(Forbidden):
+            return await self.list(kind, namespace, labels)
+        return []
 
     async def lacking(self, wanted: Sequence[Kind[Any]]) -> builtins.list[Kind[Any]]:
         """Those of the kinds that the user may not list cluster-wide."""

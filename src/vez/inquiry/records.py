@@ -1,17 +1,20 @@
 """What the API server holds about jobs, in one namespace or in all."""
 
+import asyncio
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from vez.api import kinds, times
+from vez.api import frameworks, kinds, times
 from vez.api.report import QueueReport
 from vez.api.workload import Workload
+from vez.controller import compose
+from vez.controller.jobs import ADAPTERS
 from vez.controller.jobs.base import Job
-from vez.controller.jobs.batch import BatchJob
 from vez.inquiry.reading import Reader
 from vez.outlook import JobRef
 
+_MOST_ANCESTORS = 10
 _STALE_SECONDS = 660.0
 """The controller writes a report that has jobs at least every five minutes. This allows for missing one."""
 
@@ -46,16 +49,48 @@ class Record(NamedTuple):
 class Records:
     jobs: list[Record]
     reports: list[QueueReport]
+    parts: list[tuple[str, Record]] = field(default_factory=list)
+    """The name of each job that a queued one has made, with that one's record."""
 
 
 async def read(reader: Reader, namespace: str | None) -> Records:
     found = await reader.list(kinds.WORKLOAD, namespace)
     workloads = {(each.metadata.namespace, each.metadata.name): each for each in found}
-    jobs = map(BatchJob, await reader.list_or_warn(kinds.JOB, namespace, "some jobs and deadlines may be missing"))
-    owned = [Record(job, workloads.pop((job.metadata.namespace, job.workload_name), None)) for job in jobs]
+    owned = {
+        job.metadata.uid: Record(job, workloads.pop((job.metadata.namespace, job.workload_name), None))
+        for jobs in await asyncio.gather(*(_jobs(reader, adapter, namespace) for adapter in ADAPTERS))
+        for job in jobs
+    }
+    alone = [Record(None, each) for each in workloads.values()]
+    by_uid = {
+        owner.uid: each for each in alone if each.workload and (owner := each.workload.metadata.controller)
+    } | owned
+    wholes = {uid: whole for uid, each in owned.items() if (whole := _queued_ancestor(each, by_uid))}
     reports = await reader.list_or_warn(kinds.QUEUE_REPORT, namespace, "there are no positions or forecasts")
     _warn_if_stale(reader, reports)
-    return Records([*owned, *(Record(None, each) for each in workloads.values())], reports)
+    parts = [(owned[uid].ref.name, whole) for uid, whole in wholes.items()]
+    return Records([*(each for uid, each in owned.items() if uid not in wholes), *alone], reports, parts)
+
+
+async def _jobs(reader: Reader, adapter: type[Job], namespace: str | None) -> list[Job]:
+    if adapter.kind in frameworks.JOB_KINDS:
+        return list(map(adapter, await reader.list_if_allowed(adapter.kind, namespace)))
+    return list(
+        map(adapter, await reader.list_or_warn(adapter.kind, namespace, "some jobs and deadlines may be missing"))
+    )
+
+
+def _queued_ancestor(record: Record, by_uid: dict[str, Record]) -> Record | None:
+    """The topmost, since an operator may copy a job's queue label to what it makes."""
+    found = None
+    for _ in range(_MOST_ANCESTORS):
+        owner = record.job.metadata.controller if record.job and not record.workload else None
+        if owner is None or owner.uid not in by_uid:
+            break
+        record = by_uid[owner.uid]
+        if record.workload or (record.job and compose.queue_name(record.job)):
+            found = record
+    return found
 
 
 def is_stale(report: QueueReport, now: float) -> bool:

@@ -50,6 +50,11 @@ class JobState(Struct, kw_only=True):
     outlook: str | None = None
     """Of its deadline: OnTime, AtRisk, Late or Unknown. Once it has ended, Met or Missed."""
 
+    @property
+    def title(self) -> str:
+        """As `vez why` takes it."""
+        return self.name if self.kind in ("Job", "Workload") else f"{self.kind.lower()}/{self.name}"
+
 
 def phase(record: Record) -> Phase:
     job, workload = record
@@ -135,10 +140,10 @@ def _add_past(state: JobState, workload: Workload, created: float, now: float) -
 
 def _end(record: Record) -> str | None:
     """The job's own word comes first, since the controller may have heard of it late."""
-    conditions = record.job.obj.status.conditions if record.job else []
-    conditions = [*conditions, *(record.workload.status.conditions if record.workload else ())]
-    endings = (each for each in conditions if each.type in ("Complete", "Failed", "Finished") and each.status == "True")
-    return next((each.last_transition_time for each in endings if each.last_transition_time), None)
+    if record.job and record.job.outcome and record.job.outcome.at:
+        return record.job.outcome.at
+    finished = find_condition(record.workload.status.conditions, "Finished") if record.workload else None
+    return finished.last_transition_time if finished and finished.status == "True" else None
 
 
 def _add_forecast(state: JobState, told: JobReport) -> None:

@@ -1,11 +1,12 @@
-"""What a job is, from its Workload and from the Job that owns it."""
+"""What a job is, from its Workload and from the object that owns it."""
 
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from vez.api import core, names, times
-from vez.api.meta import ObjectMeta, OwnerReference, is_true
+from vez.api.meta import ObjectMeta, OwnerReference
+from vez.controller.jobs import base
 from vez.history import Job, Outcome
 from vez.observer.objects import MOST_GPUS, Workload, gpus_of, moment
 
@@ -22,17 +23,14 @@ def team(metadata: ObjectMeta, label: str | None) -> str:
     return metadata.labels.get(label or "") or metadata.namespace
 
 
-def outcome(job: core.Job) -> Outcome:
+def outcome(job: base.Job) -> Outcome:
     """If it went now."""
-    conditions = job.status.conditions
-    return "finished" if is_true(conditions, "Complete") else "failed" if is_true(conditions, "Failed") else "deleted"
+    return "deleted" if job.outcome is None else "finished" if job.outcome.succeeded else "failed"
 
 
-def describe(known: Job | None, workload: Workload, job: core.Job | None, team_label: str | None) -> Job:
-    """Raises ValueError if a pod template is malformed. A Job goes before its Workload, and what it said is kept."""
+def describe(known: Job | None, workload: Workload, job: base.Job | None, team_label: str | None) -> Job:
+    """Raises ValueError if a pod template is malformed."""
     owner, spec = owner_of(workload), workload.spec
-    if known and not job and owner and owner.kind == "Job":
-        return replace(known, priority=spec.priority or 0)
     templates = [core.decode_template(pod_set.template) for pod_set in spec.pod_sets]
     sizes = [(pod_set.count, gpus_of(each.spec)) for pod_set, each in zip(spec.pod_sets, templates, strict=True)]
     source = job.metadata if job else _merged(workload.metadata, templates)
@@ -51,16 +49,16 @@ def describe(known: Job | None, workload: Workload, job: core.Job | None, team_l
         priority=spec.priority or 0,
         pods=sum(count for count, gpus in sizes if gpus) or sum(count for count, _ in sizes),
         gpus=min(sum(count * gpus for count, gpus in sizes), MOST_GPUS),
-        declared=declared or (job.spec.active_deadline_seconds if job else None),
+        declared=declared or (job.time_limit if job else None),
         deadline=_moment(said, names.DEADLINE_ANNOTATION, created),
         not_before=_moment(said, names.NOT_BEFORE_ANNOTATION, created),
         checkpoint=_seconds(said, names.CHECKPOINT_INTERVAL_ANNOTATION),
-        service=restarts or said.get(_SERVING_ANNOTATION) == "true",
+        service=restarts or bool(job and job.serving) or said.get(_SERVING_ANNOTATION) == "true",
     )
 
 
 def _merged(metadata: ObjectMeta, templates: list[core.PodTemplateSpec]) -> ObjectMeta:
-    """Other kinds of job are not watched, so their Workloads and pod templates stand in for them."""
+    """For a job that is not watched, its Workload and pod templates stand in."""
     sources = [*(each.metadata for each in templates), metadata]
     return replace(
         metadata,

@@ -1,4 +1,4 @@
-"""The jobs that are in the cluster, each with its story: Workloads, Jobs and pods joined."""
+"""The jobs that are in the cluster, each with its story: Workloads, jobs of any kind and pods joined."""
 
 import dataclasses
 import logging
@@ -6,12 +6,16 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from vez.api import core, names
+from vez.api import kinds, names
+from vez.api.meta import ObjectMeta
+from vez.controller.jobs.base import Job
 from vez.history import Outcome, Report, Row, Story, Writer
 from vez.observer import details, results, stories
 from vez.observer.objects import Pod, Workload, moment
 
 log = logging.getLogger(__name__)
+
+_MOST_OWNERS = 3  # A TrainJob owns its pods through a JobSet and a Job.
 
 
 @dataclasses.dataclass(slots=True)
@@ -22,7 +26,7 @@ class _Entry:
     stored: list[Row]
     complaint: str = ""
     outcome: Outcome = "deleted"
-    """What its Job last said. One that is deleted as it ends may never be marked as finished in its Workload."""
+    """What its job last said. One that is deleted as it ends may never be marked as finished in its Workload."""
 
 
 class Jobs:
@@ -31,18 +35,20 @@ class Jobs:
         self._writer = writer
         self._team_label = team_label
         self._route = route
-        self._batch: dict[str, core.Job] = {}
+        self._jobs: dict[str, Job] = {}
+        self._kinds_in_sight = {kinds.JOB.name}
         self._entries: dict[str, _Entry] = {}
         self._by_handle: dict[str, _Entry] = {}
         self._changed: dict[str, _Entry] = {}
         self._gone: list[_Entry] = []
 
-    def see_job(self, job: core.Job, gone: bool) -> None:
-        self._batch[job.metadata.uid] = job
+    def see_job(self, job: Job, gone: bool) -> None:
+        self._jobs[job.metadata.uid] = job
+        self._kinds_in_sight.add(job.kind.name)
         if entry := self._by_handle.get(job.metadata.uid):
             self._describe(entry)
         if gone:
-            del self._batch[job.metadata.uid]
+            del self._jobs[job.metadata.uid]
 
     def see_workload(self, workload: Workload, gone: bool, now: float, seen: float) -> None:
         entry = self._entries.get(workload.metadata.uid) or self._open(workload)
@@ -95,8 +101,12 @@ class Jobs:
     def _describe(self, entry: _Entry) -> None:
         workload, story = entry.workload, entry.story
         owner = details.owner_of(workload)
-        job = self._batch.get(owner.uid) if owner else None
-        story.job = details.describe(story.job, workload, job, self._team_label)
+        job = self._jobs.get(owner.uid) if owner else None
+        if owner and not job and owner.kind in self._kinds_in_sight:
+            # A job goes before its Workload, and what it said is kept.
+            story.job = replace(story.job, priority=workload.spec.priority or 0)
+        else:
+            story.job = details.describe(story.job, workload, job, self._team_label)
         entry.outcome = details.outcome(job) if job else entry.outcome
         if not story.runs and (queue := self._route(story.job.namespace, story.job.local_queue)):
             story.job = replace(story.job, cluster_queue=queue)
@@ -119,16 +129,24 @@ class Jobs:
             log.warning("a report of the results of %s/%s is left out: %s", job.namespace, job.name, complaint)
 
     def _entry_of(self, pod: Pod) -> _Entry | None:
-        """Owners go first, since a name may come back. A JobSet owns its pods through Jobs."""
+        """Owners go first, since a name may come back."""
         metadata = pod.metadata
-        owner = metadata.controller
-        job = self._batch.get(owner.uid) if owner else None
-        uids = [metadata.uid, *(each.uid for each in (owner, job and job.metadata.controller) if each)]
+        uids = [metadata.uid, *self._owners(metadata)]
         named = f"{metadata.namespace}/{metadata.annotations.get(names.WORKLOAD_ANNOTATION)}"
         return next(filter(None, map(self._by_handle.get, [*uids, named])), None)
 
+    def _owners(self, metadata: ObjectMeta) -> Iterator[str]:
+        """Their UIDs, the nearest first."""
+        for _ in range(_MOST_OWNERS):
+            if (owner := metadata.controller) is None:
+                return
+            yield owner.uid
+            if (job := self._jobs.get(owner.uid)) is None:
+                return
+            metadata = job.metadata
+
 
 def _handles(workload: Workload) -> list[str]:
-    """What a pod or a Job may know its Workload by."""
+    """What a pod or a job may know its Workload by."""
     metadata = workload.metadata
     return [f"{metadata.namespace}/{metadata.name}", *(owner.uid for owner in metadata.owner_references)]

@@ -12,13 +12,15 @@ from vez.observer.objects import Workload
 # In each pattern, vez's words stand before Kueue's.
 _MESSAGES: dict[Reason, re.Pattern[str]] = {
     "victims": re.compile(r"^Room is kept for it|Pending the preemption|overlapping preemption targets"),
-    "order": re.compile(r"^It would fit, but| held for it;|no longer fits after|to be in PodsReady condition"),
+    "order": re.compile(
+        r"^It would fit, but|may be evicted a minute| held for it;|no longer fits after|to be in PodsReady condition"
+    ),
     "room": re.compile(
         r" free, (but at most|with room for)|not all of them together|accepts its pods|^No node has"
         r"|allows? to fit|no topology domains"
     ),
     "quota": re.compile(r"quota is free for|insufficient unused quota|borrowing limit for"),
-    "paused": re.compile(r"is not to start before|is deactivated|is stopped|is on hold"),
+    "paused": re.compile(r"is not to start before|is backing off|is deactivated|is stopped|is on hold"),
     "blocked": re.compile(
         r"can never have|has no quota for|^No flavor suits|namespaceSelector"
         r"|insufficient quota|unavailable in ClusterQueue|untolerated taint|doesn't match"
@@ -54,4 +56,6 @@ def of(workload: Workload) -> tuple[Reason, str]:
 
 
 def classify(reason: str, message: str) -> Reason:
+    if "administrator has paused" in message:  # The rest is the administrator's own words, which could match anything.
+        return "paused"
     return next((kind for kind, words in _MESSAGES.items() if words.search(message)), _REASONS.get(reason, "unknown"))

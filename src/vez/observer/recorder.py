@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from vez.api import core
+from vez.controller.jobs import ADAPTERS
 from vez.history import OPEN, Manifest, Node, OutsidePod, Row, Watch, Writer
 from vez.observer import spans, stories
 from vez.observer.jobs import Jobs
@@ -14,6 +15,7 @@ from vez.observer.sight import Change
 
 log = logging.getLogger(__name__)
 
+_ADAPTERS = {adapter.kind.name: adapter for adapter in ADAPTERS}
 _LANDMARK = "Namespace//kube-system"
 """It cannot be deleted, so its UID tells one cluster from another."""
 
@@ -79,8 +81,8 @@ class Recorder:
             match change.kind.name:
                 case "Workload":
                     self._jobs.see_workload(obj, gone, now, self._seen)
-                case "Job":
-                    self._jobs.see_job(obj, gone)
+                case name if name in _ADAPTERS:
+                    self._jobs.see_job(_ADAPTERS[name](obj), gone)
                 case "Pod":
                     self._pods[obj.metadata.uid] = change
                 case "Node":

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from vez import kube
-from vez.api import kinds, names
+from vez.api import frameworks, kinds, names
 from vez.api.kinds import Kind
 from vez.errors import UserError
 from vez.observer import objects
@@ -23,12 +23,12 @@ _SETTINGS = (
     kinds.CLUSTER_QUEUE,
     kinds.LOCAL_QUEUE,
     kinds.WORKLOAD_PRIORITY_CLASS,
-    kinds.POLICY,
-    kinds.RESERVATION,
+    *kinds.VEZ_SETTINGS,
 )
 WATCHED: tuple[Kind[Any], ...] = (
-    *(dataclasses.replace(kind, model=objects.Setting) for kind in _SETTINGS),  # type: ignore[arg-type]
+    *(dataclasses.replace(kind, model=objects.Setting) for kind in _SETTINGS),
     kinds.NODE,
+    *frameworks.JOB_KINDS,
     kinds.JOB,
     dataclasses.replace(kinds.WORKLOAD, model=objects.Workload),  # type: ignore[arg-type]
     dataclasses.replace(kinds.POD, model=objects.Pod),
@@ -90,9 +90,13 @@ async def watching(client: kube.Client) -> AsyncIterator[Sight]:
 
 
 async def discover(client: kube.Client) -> list[Kind[Any]]:
-    """The kinds that the cluster has, each in its newest version. Raises `Unfit`."""
+    """The kinds that the cluster has, each in its newest version. Raises `Unfit`.
+
+    An operator's kind needs no right, since its Workloads tell most of what its jobs would.
+    """
     answers = await asyncio.gather(*(_newest(client, kind) for kind in WATCHED))
-    if lacking := [kind.plural for kind, status in answers if status == HTTPStatus.FORBIDDEN]:
+    forbidden = (kind for kind, status in answers if status == HTTPStatus.FORBIDDEN)
+    if lacking := [kind.plural for kind in forbidden if kind not in frameworks.JOB_KINDS]:
         raise Unfit(
             f"you lack the right to list and watch {', '.join(lacking)} cluster-wide; "
             "have the ClusterRole in docs/rbac/observer.yaml bound to you"

@@ -8,7 +8,7 @@ from typing import Any
 
 from vez.api import frameworks, kinds, names, schema
 from vez.api.model import from_dict
-from vez.api.review import flavors, jobs, operators, policies, queues, reservations, templates, workloads
+from vez.api.review import flavors, incidents, jobs, operators, policies, queues, reservations, templates, workloads
 from vez.api.review.defaulting import DEFAULTED_KINDS, as_created, defaults
 from vez.api.verdict import Verdict
 
@@ -25,6 +25,7 @@ _RULES: dict[str, Callable[[Any, Verdict], None]] = {
     "Job": jobs.check_job,
     "Policy": policies.check_policy,
     "Reservation": reservations.check_reservation,
+    **incidents.RULES,
 }
 _UPDATE_RULES: dict[str, Callable[[Any, Any, Verdict], None]] = {
     "ClusterQueue": queues.check_cluster_queue_update,
@@ -35,6 +36,7 @@ _UPDATE_RULES: dict[str, Callable[[Any, Any, Verdict], None]] = {
     "Workload": workloads.check_workload_update,
     "Job": jobs.check_job_update,
     **dict.fromkeys(frameworks.BY_NAME, operators.check_job_update),
+    **incidents.UPDATE_RULES,
 }
 
 _JOB_KINDS = (kinds.JOB, *frameworks.JOB_KINDS)
