@@ -213,7 +213,9 @@ async def test_pods_that_are_done_give_back_their_quota_and_their_nodes(team: Te
     await controller.start()
     await team.submit("last")
     await team.waiting("last")
-    usage = (await team.until("ClusterQueue", "", lambda queue: queue.get("status", {}).get("pendingWorkloads")))["status"]
+    usage = (await team.until("ClusterQueue", "", lambda queue: queue.get("status", {}).get("pendingWorkloads")))[
+        "status"
+    ]
     assert usage["flavorsUsage"][0]["resources"][0]["total"] == "16"
 
 

@@ -61,6 +61,17 @@ def test_a_job_gets_a_workload_only_once_no_ancestor_turns_out_to_be_queued(orde
     assert scene.managed[-1] == (not queued and not all_queued)
 
 
+@pytest.mark.parametrize("queued", [True, False])
+def test_an_ancestor_that_has_ended_and_is_forgotten_still_counts_as_what_it_was(queued):
+    scene, (train, job_set, job) = Scene(), family(queued)
+    scene.arrive(*train)
+    scene.arrive(*job_set)
+    scene.mirror.forget(frameworks.TRAIN_JOB, "x", "team")
+    scene.arrive(*job)
+
+    assert scene.managed == [not queued]
+
+
 def test_owners_in_a_circle_end_the_search():
     scene, (_, (kind, job_set), job) = Scene(), family(False)
     job_set["metadata"]["ownerReferences"] = owned_by(job_set)

@@ -11,7 +11,7 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 from vez import kube
-from vez.api import kinds
+from vez.api import frameworks, kinds, names
 from vez.api.kinds import Kind
 from vez.api.model import Model
 from vez.controller import jobs
@@ -40,6 +40,8 @@ _FIELDS = {kinds.POD.name: "status.phase!=Succeeded,status.phase!=Failed"}
 class Mirror:
     def __init__(self, client: kube.Client, job_kinds: Iterable[Kind[Any]]) -> None:
         self.subscriber: Subscriber | None = None
+        self.ended_unqueued: set[str] = set()
+        """The UIDs of forgotten jobs that named no queue, whose children may still want one."""
         self._followers: dict[Kind[Any], list[Follower]] = {}
         self._client = client
         self._watchers: dict[Kind[Any], kube.Watcher[Any]] = {}
@@ -132,18 +134,25 @@ class Mirror:
 
     def forget(self, kind: Kind[Any], name: str, namespace: str) -> None:
         """Free the memory of an object that no longer matters. It comes back if it changes."""
-        self.objects(kind).pop((namespace, name), None)
+        obj = self.objects(kind).pop((namespace, name), None)
+        if obj and kind is not kinds.WORKLOAD and names.QUEUE_LABEL not in obj.metadata.labels:
+            owner = obj.metadata.controller
+            if owner is None or owner.kind not in frameworks.BY_NAME:
+                self.ended_unqueued.add(obj.metadata.uid)
 
     def _tell(self, kind: Kind[Any], gone: bool, obj: Any) -> None:
+        address = kind, (obj.metadata.namespace, obj.metadata.name)
+        if self._awaited:
+            self._stop_waiting(address)
+        if gone:
+            self.ended_unqueued.discard(obj.metadata.uid)
         if self.subscriber is not None and kind in self._announced:
             self.subscriber(kind, obj, gone)
         for follower in self._followers.get(kind, ()):
             follower(obj, gone)
         for dependant in self._dependants.get(kind, ()):
             self._announce((dependant, key) for key in self.objects(dependant))
-        if self._awaited:
-            address = kind, (obj.metadata.namespace, obj.metadata.name)
-            self._stop_waiting(address)
+        if self._waiting:
             self._announce(self._waiting.get(address, ()))
 
     def _announce(self, addresses: Iterable[Address]) -> None:

@@ -82,6 +82,8 @@ class Ownership:
             if owner is None or (kind := self._owners.get((owner.api_version, owner.kind))) is None:
                 break
             if (parent := self.parent(metadata)) is None:
+                if owner.uid in self._mirror.ended_unqueued and not self._config.manage_jobs_without_queue_name:
+                    break
                 return _Ancestry(unseen=(kind, (metadata.namespace, owner.name)))
             wants_queue = parent.labels.get(names.QUEUE_LABEL) or self._config.manage_jobs_without_queue_name
             if wants_queue and self.has_queueable_owner(metadata):
