@@ -4,8 +4,23 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
-from tests.engine.world import BY_USAGE, CLASSIC, FAIR, GPU, HOST, World, manifest, model, node, pods, quota, reserve
+from tests.engine.world import (
+    BY_USAGE,
+    CLASSIC,
+    FAIR,
+    GPU,
+    HOST,
+    World,
+    boost,
+    manifest,
+    model,
+    node,
+    pods,
+    quota,
+    reserve,
+)
 from vez.engine.spec import Admit, Timing
 
 pytestmark = pytest.mark.slow
@@ -206,11 +221,15 @@ class RandomWorld(World):
             total, used = total + child_total - child_kept, used + max(0, child_used - child_kept)
         return total, used, max(0, total - self.quotas[name][flavor].get("lendingLimit", total))
 
-    def audit_nodes(self, part, pod_set):
+    def used(self):
         used = Counter(self.unmanaged)
         for admission in (self.running | self.leaving).values():
             for other in admission.pod_sets:
                 used.update({host: count * other.usage[GPU] // other.count for (host,), count in other.domains})
+        return used
+
+    def audit_nodes(self, part, pod_set):
+        used = self.used()
         machines = [self.machines[host] for (host,), _ in part.domains]
         assert sum(count for _, count in part.domains) == part.count
         for machine in machines:
@@ -223,11 +242,98 @@ class RandomWorld(World):
             assert all(count % layer.size == 0 for _, count in part.domains for layer in wish.slices)
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_nothing_is_overbooked_or_left_waiting(seed, monkeypatch):
+class TroubledWorld(RandomWorld):
+    """With the events of a job's life cycle, and an administrator who steps in."""
+
+    def __init__(self, seed):
+        self.pauses, self.unready, self.cap, self.preempted = {}, set(), None, []
+        self.blocking = seed % 4 == 0
+        super().__init__(seed)
+        if self.blocking:
+            self.engine.await_readiness()
+
+    def step(self, index):
+        super().step(index)
+        events = [self.pause, self.limit, self.mark_ready, self.mark_ready]
+        events += [self.boost, self.back_off, self.take_class] * bool(self.specs)
+        events += [self.shrink, self.move, self.move] * bool(self.running)
+        if self.dice.random() < 0.6:
+            self.dice.choice(events)()
+
+    def pause(self):
+        if self.pauses:
+            self.delete(self.pauses.popitem()[1])
+        elif self.dice.random() < 0.5:
+            only = self.dice.random() < 0.5
+            self.pauses[only] = manifest("Pause", "p", evictionsOnly=only)
+            self.apply(self.pauses[only])
+
+    def limit(self):
+        self.cap, self.preempted = self.cap or self.dice.choice([4, 16]), []
+        classes = [{"name": "high", "namespaces": self.dice.choice([["ns"], []])}]
+        limits = {"evictedGPUsPerMinute": self.cap, "priorityClasses": classes}
+        self.apply(manifest("Policy", "limits", clusterQueues=["none"], limits=limits))
+
+    def mark_ready(self):
+        for key in self.running:
+            self.engine.set_ready(key, True)
+        self.unready.clear()
+        self.settle()
+
+    def boost(self):
+        self.apply(boost(self.dice.choice(sorted(self.specs)), self.now + self.dice.choice([-1, 10, 100])))
+
+    def back_off(self):
+        self.edit(self.dice.choice(sorted(self.specs)), backoff_until=self.now + self.dice.choice([3, 30]))
+
+    def take_class(self):
+        self.edit(self.dice.choice(sorted(self.specs)), priority_class="high")
+
+    def shrink(self):
+        key = self.dice.choice(sorted(self.running))
+        part, *others = self.running[key].pod_sets
+        if part.count > 1 and not any(each.topology and each.topology.slices for each in self.specs[key].pod_sets):
+            domains = (*part.domains[:-1], *((host, pods - 1) for host, pods in part.domains[-1:] if pods > 1))
+            usage = {GPU: part.usage[GPU] // part.count * (part.count - 1)}
+            part = replace(part, count=part.count - 1, usage=usage, domains=domains)
+            self.rebook(key, replace(self.running[key], pod_sets=(part, *others)))
+
+    def move(self):
+        key = self.dice.choice(sorted(self.running))
+        before = by_rank(self.running[key])
+        failed = self.dice.choice(before or ["n0"])
+        assert (key in self.engine.booked_on(failed)) == bool(before)
+        if admission := self.engine.replace_node(key, failed):
+            self.running[key] = admission
+            for old, new in zip(before, by_rank(admission), strict=True):
+                assert new != failed if old == failed else new == old
+                if old == failed:
+                    assert self.used()[new] <= self.machines[new]["status"]["allocatable"][GPU]
+        self.settle()
+
+    def obey(self, decision):
+        if isinstance(decision, Admit):
+            assert False not in self.pauses and self.specs[decision.key].backoff_until <= self.now
+            assert not (self.blocking and self.unready & self.running.keys())
+            self.unready.add(decision.key)
+        elif preemption := decision.preemption:
+            assert not self.pauses
+            self.preempted.append((self.now, preemption.preemptor, preemption.inputs.victim_gpus))
+            minute = [each for each in self.preempted if each[0] > self.now - 60]
+            alone = len({each[:2] for each in minute}) == 1
+            assert not self.cap or alone or sum(gpus for *_, gpus in minute) <= self.cap
+        super().obey(decision)
+
+
+def by_rank(admission):
+    return [host for part in admission.pod_sets for (host,), count in part.domains for _ in range(count)]
+
+
+@pytest.mark.parametrize(("kind", "seed"), [(RandomWorld if seed < 60 else TroubledWorld, seed) for seed in range(90)])
+def test_nothing_is_overbooked_or_left_waiting(kind, seed, monkeypatch):
     if seed % 3 == 0:
         monkeypatch.setattr("vez.engine.catalog.CROWD", 1)
-    world = RandomWorld(seed)
+    world = kind(seed)
     for index in range(100):
         world.step(index)
         world.wait(1)

@@ -1,6 +1,7 @@
 """The warnings that take the rest of the cluster, or the time, to find.
 
-Nothing here refuses: what an object names may be applied just after it, and the mirror may lag.
+What an object names may be applied just after it, and the mirror may lag. So the only thing that is refused here is a
+priority class which a Policy keeps from the namespace.
 """
 
 import time
@@ -11,7 +12,7 @@ from vez.api import kinds, names
 from vez.api.config import Configuration
 from vez.api.core import decode_template
 from vez.api.meta import ObjectMeta
-from vez.api.policy import PolicySpec
+from vez.api.policy import Policy, PolicySpec
 from vez.api.queues import ClusterQueue
 from vez.api.reservation import Reservation
 from vez.api.review import policies, reservations
@@ -53,6 +54,11 @@ class Advisor:
         if not (queue or self._config.manage_jobs_without_queue_name):
             policies.warn_without_queue(job.metadata, before, verdict)
             return
+        if limiting := self._limiting():
+            path = _PRIORITY_CLASS if names.PRIORITY_CLASS_LABEL in job.metadata.labels else "priorityClassName"
+            source, former = (compose.priority_source(each, ()) if each else None for each in (job, old))
+            if source and source != former:
+                policies.check_priority_class(source.name, job.metadata.namespace, path, limiting, verdict)
         self._timing(job.metadata, before, queue, job.suspended, verdict)
         if old is None or (job.metadata.labels, job.counts()) != (old.metadata.labels, old.counts()):
             workload = compose.workload_for(job, compose.Priority())
@@ -60,6 +66,9 @@ class Advisor:
             self._priority_classes(job.metadata, workload, verdict)
 
     def workload(self, workload: Workload, old: Workload | None, verdict: Verdict) -> None:
+        source, namespace = workload.spec.priority_class_ref, workload.metadata.namespace
+        if source and not (old and old.spec.priority_class_ref == source):
+            policies.check_priority_class(source.name, namespace, "spec.priorityClassRef", self._limiting(), verdict)
         waits = workload.status.admission is None
         self._timing(workload.metadata, old.metadata if old else None, workload.spec.queue_name, waits, verdict)
         if old is None:
@@ -117,6 +126,10 @@ class Advisor:
             return present
         covering = (spec for spec in present if spec.covers(local.spec.cluster_queue))
         return sorted(covering, key=lambda spec: not spec.cluster_queues)[:1]
+
+    def _limiting(self) -> list[Policy]:
+        """The Policies that limit who may use some priority class."""
+        return [each for each in self._mirror.objects(kinds.POLICY).values() if each.spec.limits.priority_classes]
 
     def _names(self, kind: kinds.Kind[Any], namespace: str = "") -> list[str]:
         """Those of one namespace only, since whoever applies a job may have no right to know the others."""

@@ -1,0 +1,45 @@
+"""`vez pause`."""
+
+from collections.abc import Iterator
+
+import click
+from rich.text import Text
+
+from vez.api.incidents import MAX_REASON
+from vez.cli import asking
+from vez.cli.layout import Clock, line, prose
+from vez.incidents import pauses
+
+
+def one_line(_: click.Context, __: click.Parameter, reason: str | None) -> str | None:
+    """The callback of a --reason."""
+    if reason is not None and not (reason.strip() and reason.isprintable() and len(reason) <= MAX_REASON):
+        raise click.BadParameter(f"write it on one line, in 1 to {MAX_REASON} characters")
+    return reason
+
+
+@click.command()
+@click.option("--evictions", is_flag=True, help="Pause only evictions. Jobs still start where there is room.")
+@click.option("--reason", callback=one_line, help="Why. The jobs that have to wait will show it.")
+@asking.flags()
+def pause(evictions: bool, reason: str | None, flags: asking.Flags) -> None:
+    """Stop admissions and evictions, or only evictions, until `vez resume`.
+
+    It holds for the whole cluster, and through restarts. Running jobs go on, and waiting jobs keep their places.
+    Deactivating a job and draining a queue still evict.
+    """
+    asking.answer(flags, lambda reader: pauses.pause(reader, evictions, reason), _draw)
+
+
+def _draw(found: pauses.Pauses) -> Iterator[Text]:
+    yield from in_force(found)
+    yield line("`vez resume` ends it.", "dim")
+
+
+def in_force(found: pauses.Pauses) -> Iterator[Text]:
+    clock = Clock(found.now)
+    for each in sorted(found.pauses, key=lambda each: each.evictions_only):
+        what = "Evictions" if each.evictions_only else "Admissions and evictions"
+        since = f" since {clock.local(each.since)}" if each.since else ""
+        by, why = f", by {each.by}" if each.by else "", f": {each.reason.rstrip('.')}" if each.reason else ""
+        yield from prose(f"{what} are paused{since}{by}{why}.", "bold")
