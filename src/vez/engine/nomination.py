@@ -35,10 +35,6 @@ class Nomination:
         return self.assignment.demand.queue
 
     @property
-    def gpus_evicted(self) -> int:
-        return sum(victim.gpus_held for victim in self.victims)
-
-    @property
     def reserves(self) -> bool:
         """It cannot start now, but could one day, and its queue keeps that quota from borrowers."""
         assignment = self.assignment

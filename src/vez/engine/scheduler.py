@@ -201,7 +201,7 @@ class Scheduler:
         self.claimants[workload] = queue.claimants[workload] = None
         now, fair_sharing = self._agenda.now, bool(self._nominator.strategies)
         inputs = {victim: grounds.inputs(nomination, victim, now, fair_sharing) for victim in nomination.victims}
-        self._gate.cap.spend(workload, nomination.gpus_evicted, now)
+        self._gate.cap.spend(workload, sum(each.victim_gpus for each in inputs.values()), now)
         booking.put()
         for victim, reason in nomination.victims.items():
             victim.evicted_by = (victim.evicted_by or {}) | {workload.key: self._nominator.era}
