@@ -92,9 +92,9 @@ def test_a_boosted_job_goes_first_until_its_boost_ends(order):
 
 def test_a_boost_preempts_as_its_queue_allows_and_protects_only_while_it_lasts():
     world = one_queue(8)
-    world.submit("high", "q", 8, priority=2**31 - 1)
-    world.apply(boost("job", 100))
-    assert world.submit("job", "q", 8) == {"job"}
+    world.submit("job", "q", 8)
+    assert world.submit("high", "q", 8, priority=2**31 - 1) == {"high"}
+    assert world.apply(boost("job", 100)) == {"job"}
     world.wait(90)
     assert set(world.running) == {"job"}
     assert world.apply(boost("job", world.now)) == {"high"}

@@ -65,6 +65,7 @@ class Roster:
 
     def reprioritise(self) -> None:
         """A claim stands, since its victims are already leaving."""
+        self._scheduler.start_era()
         for workload in self.workloads.values():
             if workload.priority != self.precedence.priority(workload.spec):
                 self.file(self.enter(workload.spec))

@@ -217,6 +217,10 @@ class Scheduler:
         self._agenda.evicting(workload.booking.queue)
         self.decisions.append(Evict(workload.key, reason, preemption))
 
+    def start_era(self) -> None:
+        """Priorities have changed, so a job may have cause to evict a former victim again."""
+        self._nominator.era += 1
+
     def stop_waiting_for(self, victim: Workload) -> None:
         for claimant in self.claimants:
             assert claimant.victims is not None
