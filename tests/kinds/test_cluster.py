@@ -284,3 +284,11 @@ async def test_the_commands_and_the_observer_know_a_job_of_any_kind(
             recorded = [writer.story(id).job for id in writer.unended()]
     [job] = [each for each in recorded if each.namespace == team.name and each.labels.get("sweep")]
     assert (job.name, job.user, job.gpus, job.declared) == ("tune", "admin", 8, 7200)
+
+
+async def test_a_pause_says_who_made_it(team: Team) -> None:
+    pause = {"metadata": {"name": team.name, "annotations": {names.SUBMITTER_ANNOTATION: "someone-else"}}, "spec": {}}
+
+    stored = (await team.client.create(kinds.PAUSE, None, pause, dry_run=True)).decode()
+
+    assert stored.metadata.annotations[names.SUBMITTER_ANNOTATION] == "admin"
