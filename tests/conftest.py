@@ -46,10 +46,10 @@ def installed() -> Callable[[str], str]:
     """Finds a program that the tests cannot fetch. Without it the test is skipped, or fails under VEZ_NO_SKIPS."""
 
     def find(name: str) -> str:
-        if path := shutil.which(name):
-            return path
-        give_up = pytest.fail if os.environ.get("VEZ_NO_SKIPS") else pytest.skip
-        give_up(f"needs {name} on PATH")
+        if (path := shutil.which(name)) is None:
+            give_up = pytest.fail if os.environ.get("VEZ_NO_SKIPS") else pytest.skip
+            give_up(f"needs {name} on PATH")
+        return path
 
     return find
 

@@ -158,3 +158,8 @@ def test_a_configuration_keeps_its_switches_and_its_old_defaults(old, new):
     body = whole("Configuration", old, "config.kueue.x-k8s.io/v1beta1")
     v1beta1.upgrade_configuration(body)
     assert body == whole("Configuration", new, "config.kueue.x-k8s.io/v1beta2")
+
+
+def test_workloads_have_one_version_so_that_no_admission_calls_the_webhook():
+    [crd] = [each for each in crds.definitions() if each["spec"]["names"]["kind"] == "Workload"]
+    assert [version["name"] for version in crd["spec"]["versions"]] == ["v1beta2"]
