@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Two files at a time, since much of a test on a real cluster is waiting.
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: demo test quick bench lint install
+.PHONY: demo test quick bench lint chart install
 
 demo: install
 	$(BIN)/vez demo
@@ -29,6 +29,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# After a change to src/vez/packaging, a kind or a job adapter. A test fails while the chart is stale.
+chart: install
+	$(BIN)/python -m vez.packaging.chart charts/vez
 
 install: .venv/installed
 

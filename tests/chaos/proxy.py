@@ -37,8 +37,8 @@ class Proxy:
         self._dam = None
 
     @contextlib.asynccontextmanager
-    async def serve(self, kubeconfig):
-        """Writes a kubeconfig that leads here."""
+    async def serve(self, kubeconfig, like=None):
+        """Writes a kubeconfig that leads here, with the user of `like` or else the administrator."""
         trusted, key = keys.loopback_certificate()
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(write_secret(kubeconfig.with_suffix(".pem"), key + trusted))
@@ -50,7 +50,7 @@ class Proxy:
             await runner.setup()
             try:
                 await web.TCPSite(runner, LOOPBACK, 0, ssl_context=tls).start()
-                settings = yaml.safe_load(self._plane.kubeconfig.read_text())
+                settings = yaml.safe_load((like or self._plane.kubeconfig).read_text())
                 settings["clusters"][0]["cluster"] = {
                     "server": f"https://{LOOPBACK}:{runner.addresses[0][1]}",
                     "certificate-authority-data": base64.b64encode(trusted.encode()).decode(),

@@ -19,7 +19,6 @@ kind: Configuration
 leaderElection:
   leaderElect: true
   resourceName: {LEASE}
-  resourceNamespace: default
   leaseDuration: {LEASE_SECONDS}s
   renewDeadline: 3s
   retryPeriod: 500ms
@@ -40,13 +39,14 @@ class Replica:
         self.log = plane.home / f"logs/{name}.log"
         self._kubeconfig = plane.home / f"{name}.kubeconfig"
         self._config = plane.home / f"{name}.yaml"
+        self._config.write_text(CONFIG)
+        self._account = plane.controller_kubeconfig(self._config)
         self._process = None
         self._log_start = 0
 
     async def run(self):
-        self._config.write_text(CONFIG)
         flags = ["--local", f"--config={self._config}", f"--kubeconfig={self._kubeconfig}"]
-        async with self.proxy.serve(self._kubeconfig):
+        async with self.proxy.serve(self._kubeconfig, self._account):
             while True:
                 with self.log.open("ab") as log:
                     self._log_start = log.tell()

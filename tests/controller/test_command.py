@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from vez.sandbox.control_plane import ControlPlane
+
 
 def complaint(*arguments: str | Path) -> str:
     command = [sys.executable, "-m", "vez", "controller", *arguments]
@@ -15,8 +17,8 @@ def complaint(*arguments: str | Path) -> str:
     return line
 
 
-def test_without_local() -> None:
-    assert "not supported yet" in complaint()
+def test_without_local_where_vez_is_not_installed(api_server: ControlPlane) -> None:
+    assert "--local" in complaint("--kubeconfig", api_server.kubeconfig)
 
 
 def test_a_bad_configuration(tmp_path: Path) -> None:

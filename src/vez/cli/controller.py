@@ -1,33 +1,36 @@
 """`vez controller`."""
 
 import asyncio
-import logging
 from pathlib import Path
+from typing import Literal
 
 import click
 
 from vez.api import config as configuration
-from vez.controller import service
-from vez.errors import UserError
+from vez.cli import options
+from vez.controller import logs, service
 
 
 @click.command()
 @click.option("--config", type=click.Path(path_type=Path), help="A Kueue Configuration file.")
-@click.option(
-    "--local",
-    is_flag=True,
-    help="Run outside the cluster: install missing CRDs, and serve the webhooks on loopback.",
+@options.group(
+    "given",
+    service.Options,
+    click.option("--local", is_flag=True, help="Run beside the API server, and serve the webhooks on loopback."),
+    click.option(
+        "--default-policy/--no-default-policy",
+        help="Create the Policy `default` along with the CRDs. A cluster that has Kueue's CRDs gets none.",
+    ),
+    click.option("--kubeconfig", type=click.Path(path_type=Path), help="Use this file instead of $KUBECONFIG."),
+    click.option("--context", help="Use this context of the kubeconfig instead of its current one."),
 )
-@click.option("--kubeconfig", type=click.Path(path_type=Path), help="Use this file instead of $KUBECONFIG.")
-@click.option("--context", help="Use this context of the kubeconfig instead of its current one.")
-def controller(config: Path | None, local: bool, kubeconfig: Path | None, context: str | None) -> None:
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
+def controller(config: Path | None, given: service.Options, log_format: Literal["text", "json"]) -> None:
     """Decide which Jobs of a cluster run, where, and which give way.
 
-    It logs `controller ready` once its webhooks answer and it decides, and runs until Ctrl-C or SIGTERM.
+    Without --local it runs in a pod, as `vez manifests` sets it up. It installs the CRDs that are missing, logs
+    `controller ready` once its webhooks answer and it decides, and runs until Ctrl-C or SIGTERM.
     """
     settings = configuration.load(config)
-    if not local:
-        raise UserError("installing inside a cluster is not supported yet. Run it beside the API server, with --local")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("vez").setLevel(logging.INFO)
-    asyncio.run(service.run_until_signalled(settings, kubeconfig, context))
+    logs.configure(log_format)
+    asyncio.run(service.run_until_signalled(settings, given))

@@ -6,19 +6,25 @@ find it by datagrams to the same port number, which the kernel deals out likewis
 """
 
 import asyncio
+import base64
 import contextlib
 import logging
 import socket
 import ssl
-from collections.abc import AsyncIterator
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
 
 from aiohttp import web
-from yarl import URL
 
 from vez import kube
+from vez.api import kinds, names
 from vez.api.config import Configuration, Webhook
-from vez.controller import certificate, install
+from vez.api.kinds import Kind
+from vez.api.meta import ObjectMeta
+from vez.controller import certificate, install, installed, registration
+from vez.controller.patches import Json
+from vez.controller.signposts import Signposts
+from vez.controller.webhooks import Webhooks
 from vez.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -28,6 +34,8 @@ _KEPT_PORTS = 4  # Every API server takes a moment to hear of a move.
 _PROBES = 4  # Each meets a given one of two replicas half of the time.
 _KNOCK = b"vez?"
 _TICK_SECONDS, _TICKS = 0.25, 8
+_PATIENCE_SECONDS = 30
+_NOTE = f"{names.VEZ_GROUP}/loopback"
 
 
 class _Echo(asyncio.DatagramProtocol):
@@ -46,57 +54,92 @@ class _Listener(NamedTuple):
 
 
 class Endpoint:
-    def __init__(self, client: kube.Client, config: Configuration, runner: web.AppRunner) -> None:
+    """The address is noted on the webhook configurations, so replicas agree on it even while those have no webhooks."""
+
+    tls = None
+
+    def __init__(self, client: kube.Client, config: Configuration, runner: web.AppRunner, signposts: Signposts) -> None:
         self._client = client.unqueued()
         self._config = config
         self._runner = runner
+        self._signposts = signposts
         self._listeners: dict[int, _Listener] = {}
+        self._admitting = False
         self._changed = asyncio.Event()
-        self._watchers = [
-            kube.Watcher(
-                client,
-                kind,
-                on_change=lambda _: self._changed.set(),
-                on_delete=lambda _: self._changed.set(),
-                fields=f"metadata.name={install.NAME}",
-            )
-            for kind in install.REGISTRATIONS
-        ]
+        self._watchers = registration.watchers(client, self._changed)
 
-    @classmethod
-    @contextlib.asynccontextmanager
-    async def open(cls, client: kube.Client, config: Configuration, app: web.Application) -> AsyncIterator[Self]:
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        endpoint = cls(client, config, runner)
-        try:
-            yield endpoint
-        finally:
-            for port in list(endpoint._listeners):
-                await endpoint._close(port)
-            await runner.cleanup()
+    async def start(self) -> None:
+        """Answer conversions from now on, unless another replica does: on its port we would get admissions too."""
+        await install.create_namespaces(self._client, self._config)
+        ours = await self._certificate()
+        port = await self._usual_port()
+        if port and await _who_listens(port, ours.pem) == "a replica":
+            self._signposts.aim(_address(port, ours.pem))
+        else:
+            await self._serve(port)
 
-    async def register(self) -> None:
-        """Serve, and replace what an earlier run registered. Replicas that run already will follow."""
-        # Kueue's usual port is not insisted on, so that several clusters can be served from one machine.
-        port = self._config.webhook.port
-        try:
-            await self._move(0 if port == Webhook().port else port)
-        except OSError as error:
-            raise UserError(f"cannot serve the webhooks: {error.strerror}. Choose another webhook.port") from error
-
-    async def run(self) -> None:
+    async def run(self, synced: asyncio.Event) -> None:
+        await synced.wait()
         async with asyncio.TaskGroup() as tasks:
             for watcher in self._watchers:
                 tasks.create_task(watcher.run())
             tasks.create_task(self._follow())
             tasks.create_task(self._patrol())
 
+    async def admit(self, served: Webhooks) -> None:
+        """Register, and return once the API server has called this process from both configurations.
+
+        If it never does, the webhooks are taken out again, since they would refuse every job.
+        """
+        self._admitting = True
+        await self._serve(await self._usual_port())
+        served.answered.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                while not served.answered >= registration.PROBED:
+                    await registration.probe(self._client, self._config)
+                    await asyncio.sleep(0.02)
+                return
+        await self.withdraw()
+        raise UserError(
+            "the API server does not reach the webhooks on loopback. With --local it must run on this machine, "
+            "outside any container, and no other webhook for Kueue's kinds may be down"
+        )
+
+    async def maintain(self, answering: asyncio.Event) -> None:
+        """The leader has no more to do than any other replica."""
+        answering.set()
+
+    async def withdraw(self) -> None:
+        self._admitting = False
+        await registration.withdraw(self._client)
+
+    async def close(self) -> None:
+        for port in list(self._listeners):
+            await self._close(port)
+
+    async def _usual_port(self) -> int:
+        """Kueue's usual port is not insisted on, so that several clusters can be served from one machine."""
+        if (port := self._config.webhook.port) not in (0, Webhook().port):
+            return port
+        try:
+            found = await self._client.get(kinds.MUTATING_WEBHOOKS, None, installed.NAME)
+        except kube.NotFound:
+            return 0
+        return next(iter(_noted([found.metadata])), 0)
+
+    async def _serve(self, port: int) -> None:
+        """On this port if we can. A change of address would make the API server drop its watches of Kueue's kinds."""
+        try:
+            await self._move(port)
+        except OSError as error:
+            if port in (0, self._config.webhook.port):
+                raise UserError(f"cannot serve the webhooks: {error.strerror}. Choose another webhook.port") from error
+            await self._serve(0)
+
     def _registered(self) -> dict[int, bytes]:
-        """Ports and their certificates. The two configurations differ while a move is under way."""
-        found = (each for watcher in self._watchers for each in watcher.objects.values())
-        addresses = (hook.client_config for each in found for hook in each.webhooks)
-        return {url.port: each.ca_bundle for each in addresses if (url := URL(each.url)).host == _LOOPBACK and url.port}
+        """The two configurations differ while a move is under way."""
+        return _noted(each.metadata for watcher in self._watchers for each in watcher.objects.values())
 
     async def _follow(self) -> None:
         while True:
@@ -112,6 +155,8 @@ class Endpoint:
                     log.warning("cannot read the webhooks' certificate, and will try again: %s", error)
                     await asyncio.sleep(1)
                     self._changed.set()
+            if first := next(iter(self._registered().items()), None):
+                self._signposts.aim(_address(*first))
 
     async def _patrol(self) -> None:
         while True:
@@ -126,11 +171,25 @@ class Endpoint:
 
     async def _move(self, port: int) -> None:
         ours = await self._certificate()
-        if port and await _is_a_strangers(port, ours.pem):
+        if port and not self._serves(port, ours.pem) and await _who_listens(port, ours.pem) == "a stranger":
             raise OSError(None, f"port {port} is in use")
         port = port or _free_port()
         await self._listen(port, ours)
-        await install.register_webhooks(self._client, self._config, f"https://{_LOOPBACK}:{port}", ours.pem)
+        address = _address(port, ours.pem)
+        note = {"metadata": {"annotations": {_NOTE: f"{port} {address['caBundle']}"}}}
+        listed = await registration.wanted(self._client, self._config, address) if self._admitting else {}
+        for kind in registration.KINDS:
+            await self._write(kind, note | ({"webhooks": listed[kind]} if listed else {}))
+        self._signposts.aim(address)
+
+    async def _write(self, kind: Kind[Any], body: Json) -> None:
+        """Here no chart need have made the configurations."""
+        try:
+            await self._client.merge_patch(kind, None, installed.NAME, body)
+        except kube.NotFound:
+            with contextlib.suppress(kube.AlreadyExists):  # Another replica is starting too.
+                await self._client.create(kind, None, {"metadata": {"name": installed.NAME}})
+            await self._client.merge_patch(kind, None, installed.NAME, body)
 
     async def _certificate(self) -> certificate.Certificate:
         return await certificate.shared(self._client, self._config.namespace, _LOOPBACK)
@@ -160,6 +219,21 @@ class Endpoint:
             await listener.site.stop()
 
 
+def _address(port: int, trusted: bytes) -> Json:
+    return {"url": f"https://{_LOOPBACK}:{port}", "caBundle": base64.b64encode(trusted).decode()}
+
+
+def _noted(configurations: Iterable[ObjectMeta]) -> dict[int, bytes]:
+    """Ports, and what the API server trusts there."""
+    found = {}
+    for metadata in configurations:
+        with contextlib.suppress(ValueError):
+            port, trusted = metadata.annotations.get(_NOTE, "").split()
+            if 0 < int(port) < 2**16:
+                found[int(port)] = base64.b64decode(trusted)
+    return found
+
+
 def _free_port() -> int:
     """Asked for without SO_REUSEPORT, or it could be one that another cluster's replicas share."""
     while True:
@@ -170,16 +244,16 @@ def _free_port() -> int:
                 return int(stream.getsockname()[1])
 
 
-async def _is_a_strangers(port: int, trusted: bytes) -> bool:
-    """Whether a server with another certificate listens there. The kernel would let us share its port."""
+async def _who_listens(port: int, trusted: bytes) -> Literal["a replica", "a stranger", "nobody"]:
+    """The kernel would let us share the port of a server with another certificate. One that hangs counts as nobody."""
     tls = ssl.create_default_context(cadata=trusted.decode())
     try:
         async with asyncio.timeout(_TICK_SECONDS * _TICKS):
             _, writer = await asyncio.open_connection(_LOOPBACK, port, ssl=tls)
     except OSError as error:
-        return isinstance(error, ssl.SSLError)
+        return "a stranger" if isinstance(error, ssl.SSLError) else "nobody"
     writer.transport.abort()
-    return False
+    return "a replica"
 
 
 async def _all_answer(ports: list[int]) -> bool:

@@ -1,7 +1,8 @@
-"""One replica of the controller outside the cluster, from its start to its end."""
+"""One replica of the controller, from its start to its end."""
 
 import asyncio
 import contextlib
+import dataclasses
 import gc
 import logging
 import signal
@@ -9,13 +10,18 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import Any, NoReturn
 
+from aiohttp import web
+
 from vez import kube
 from vez.api import config as configuration
 from vez.api.config import Configuration, Webhook
-from vez.controller import hooks, install, jobs, metrics, standby
+from vez.controller import conversion, hooks, incluster, install, installed, jobs, metrics, standby
 from vez.controller.endpoint import Endpoint
+from vez.controller.health import Probes
 from vez.controller.leader import Leader
 from vez.controller.mirror import Mirror
+from vez.controller.rival import Rival
+from vez.controller.signposts import Signposts
 from vez.controller.webhooks import Webhooks
 from vez.errors import UserError
 
@@ -23,28 +29,44 @@ log = logging.getLogger(__name__)
 
 _SETUP_ATTEMPTS = 8
 _FAREWELL_SECONDS = 3.0
+_DRAIN_SECONDS = 5.0
+"""A Service goes on leading to a pod for a moment after it was told to stop."""
 
 
-async def run_until_signalled(config: Configuration, kubeconfig: Path | None, context: str | None) -> None:
+@dataclasses.dataclass(frozen=True)
+class Options:
+    local: bool = False
+    default_policy: bool = False
+    kubeconfig: Path | None = None
+    context: str | None = None
+
+
+async def run_until_signalled(config: Configuration, options: Options) -> None:
     """Returns after SIGTERM or SIGINT. Raises UserError if it cannot start."""
-    running = asyncio.create_task(run(config, kubeconfig, context))
+    probes = Probes()
+    running = asyncio.create_task(_run(config, options, probes))
+
+    def stop() -> None:
+        probes.stopping = True
+        running.cancel()
+
     for how in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(how, running.cancel)
+        asyncio.get_running_loop().add_signal_handler(how, stop)
     with contextlib.suppress(asyncio.CancelledError):
         await running
     log.info("controller stopped")
 
 
-async def run(config: Configuration, kubeconfig: Path | None, context: str | None) -> None:
-    """Runs until it is cancelled."""
+async def _run(config: Configuration, options: Options, probes: Probes) -> None:
     limits = config.client_connection
     qps, burst = (limits.qps, limits.burst) if limits else (None, None)
-    async with kube.connect(kubeconfig, context, qps, burst) as client:
-        for warning in configuration.unsupported(config) + _unused_locally(config):
+    async with kube.connect(options.kubeconfig, options.context, qps, burst) as client:
+        for warning in configuration.unsupported(config) + _unused(config, options.local):
             log.warning("%s", warning)
+        if not options.local:
+            config = incluster.adapt(config, client.transport.namespace)
         try:
-            async with metrics.serving(config):
-                await _Replica(client, config).run()
+            await _Replica(client, config, options, probes).run()
         except* (kube.ApiError, UserError) as failures:
             error: BaseException = failures
             while isinstance(error, BaseExceptionGroup):
@@ -53,35 +75,90 @@ async def run(config: Configuration, kubeconfig: Path | None, context: str | Non
 
 
 class _Replica:
-    """Watches and serves the webhooks all the while, and leads whenever it holds the Lease."""
+    """Watches and serves all the while. Unless there is a rival, it also admits, and leads if it holds the Lease."""
 
-    def __init__(self, client: kube.Client, config: Configuration) -> None:
+    def __init__(self, client: kube.Client, config: Configuration, options: Options, probes: Probes) -> None:
         self._client = client
         self._config = config
+        self._options = options
+        self._probes = probes
         self._adapters = jobs.adapters(config.integrations.frameworks)
         self._mirror = Mirror(client, [adapter.kind for adapter in self._adapters])
+        self._may_list = asyncio.Event()
         self._election = kube.Election(client, config.leader_election)
+        self._rival = Rival(client, config)
+        self._webhooks = Webhooks(self._mirror, config)
+        app = self._webhooks.application()
+        app.middlewares.append(probes.guard)
+        conversion.add_route(app)
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        self._signposts = Signposts(client)
+        endpoint = Endpoint if options.local else incluster.ServiceEndpoint
+        self._endpoint = endpoint(client, config, self._runner, self._signposts)
 
     async def run(self) -> None:
-        client, config = self._client, self._config
-        await _insist(lambda: install.install_crds(client))
-        await _insist(lambda: install.create_namespaces(client, config))
-        webhooks = Webhooks(self._mirror, config)
-        async with Endpoint.open(client, config, webhooks.application()) as endpoint, self._campaign():
-            # A replica that wins before its first list has no need of a second.
-            await self._election.tried.wait()
-            async with _meanwhile(self._mirror.run()):
-                await self._mirror.synced()
-                await _insist(endpoint.register)
-                async with _meanwhile(endpoint.run()):
-                    await install.await_webhooks(client, webhooks)
-                    await self._take_turns()
+        """Conversions are answered before anything is listed, since a list may need them."""
+        client, config, options, endpoint = self._client, self._config, self._options, self._endpoint
+        async with contextlib.AsyncExitStack() as stack:
+            await self._runner.setup()
+            stack.push_async_callback(self._runner.cleanup)
+            stack.push_async_callback(endpoint.close)
+            await _insist(endpoint.start)
+            await stack.enter_async_context(self._probes.serving(config.health, "127.0.0.1" if options.local else None))
+            await stack.enter_async_context(metrics.serving(config, client, endpoint.tls))
+            address = self._signposts.address
+            await _insist(lambda: install.install_crds(client, address, with_policy=options.default_policy))
+            for work in (self._signposts.run, self._watch, lambda: endpoint.run(self._probes.synced)):
+                await stack.enter_async_context(_meanwhile(work()))
+            stack.push_async_callback(self._drain)
+            while True:
+                async with _meanwhile(self._give_way()):
+                    await self._rival.absent()
+                async with _meanwhile(self._take_part()):
+                    await self._rival.appears()
 
-    @contextlib.asynccontextmanager
-    async def _campaign(self) -> AsyncIterator[None]:
+    async def _watch(self) -> None:
+        await self._may_list.wait()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._mirror.run())
+            await self._mirror.synced()
+            self._probes.synced.set()
+
+    async def _drain(self) -> None:
+        if self._probes.stopping and not self._options.local:
+            await asyncio.sleep(_DRAIN_SECONDS)
+
+    async def _give_way(self) -> None:
+        """Does nothing until a rival has been seen."""
+        while not self._rival.why:
+            await asyncio.sleep(0.1)
+        self._may_list.set()
+        await self._withdraw()
+        async with _meanwhile(standby.stand_by(self._mirror, self._adapters)):
+            told = ""
+            while True:
+                if told != (told := self._rival.why) and told:
+                    log.info("standing by, deciding nothing: %s", told)
+                await asyncio.sleep(1)
+
+    async def _withdraw(self) -> None:
+        backoff = kube.Backoff()
+        while True:
+            try:
+                return await self._endpoint.withdraw()
+            except kube.ApiError as error:
+                log.warning("cannot take our webhooks out, and will try again: %s", error)
+            await asyncio.sleep(backoff.next())
+
+    async def _take_part(self) -> None:
         try:
             async with _meanwhile(self._election.run()):
-                yield
+                # A replica that wins before its first list has no need of a second.
+                await self._election.tried.wait()
+                self._may_list.set()
+                await self._probes.synced.wait()
+                await _insist(lambda: self._endpoint.admit(self._webhooks))
+                await self._take_turns()
         finally:
             await _farewell(self._election.release())
 
@@ -98,13 +175,16 @@ class _Replica:
 
     async def _lead(self, term: kube.Term) -> None:
         """Every term begins like a cold start: with a consistent read and a new engine."""
+        answering = asyncio.Event()
         await self._mirror.catch_up(term.began)
         standby.forget_finished(self._mirror, self._adapters)
         leader = Leader(self._client.in_charge(hooks.FIELD_MANAGER, term.check), self._mirror, self._config)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(leader.run())
+                tasks.create_task(self._endpoint.maintain(answering))
                 await leader.deciding.wait()
+                await answering.wait()
                 log.info("controller ready")
                 _calm_garbage_collector()
         finally:
@@ -136,11 +216,14 @@ async def _farewell(last_writes: Awaitable[None]) -> None:
         await asyncio.wait_for(last_writes, _FAREWELL_SECONDS)
 
 
-def _unused_locally(config: Configuration) -> list[str]:
+def _unused(config: Configuration, local: bool) -> list[str]:
     given, usual = config.webhook, Webhook()
-    unused = {"webhook.host": given.host != usual.host, "webhook.certDir": given.cert_dir != usual.cert_dir}
-    why = "has no effect with --local, which serves on loopback with a certificate of its own"
-    return [f"{name}: {why}" for name, is_given in unused.items() if is_given]
+    unused = []
+    if local and given.host != usual.host:
+        unused.append("webhook.host: has no effect with --local, which serves on loopback")
+    if given.cert_dir != usual.cert_dir:
+        unused.append(f"webhook.certDir: has no effect; the certificate is in the Secret {installed.SECRET}")
+    return unused
 
 
 def _calm_garbage_collector() -> None:

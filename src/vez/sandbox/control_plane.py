@@ -22,9 +22,10 @@ from typing import Self
 import yaml
 
 from vez import kube
+from vez.api import config as configuration
 from vez.errors import UserError
 from vez.kube.credentials import Tls
-from vez.sandbox import keys, prometheus
+from vez.sandbox import account, keys, prometheus
 from vez.sandbox.fleet import Fleet
 from vez.sandbox.ports import LOOPBACK, free_ports, listens
 from vez.sandbox.processes import Processes
@@ -50,6 +51,7 @@ class ControlPlane:
         self._port, self._etcd_port, self._peer_port = free_ports(3)
         self._state = self.home / "state"
         self._token = secrets.token_urlsafe(32)
+        self._installed_in = ""
         self._certificate, self._key = keys.loopback_certificate()
         self.server = f"https://{LOOPBACK}:{self._port}"
         self.credentials = kube.Credentials(self.server, f"Bearer {self._token}", Tls(authority=self._certificate))
@@ -151,22 +153,48 @@ class ControlPlane:
         kubeconfig: Path | None = None,
         wait: bool = True,
     ) -> int:
-        """Run `vez controller --local`, and return its PID. A second replica needs another `name`."""
+        """Run `vez controller --local`, and return its PID. A second replica needs another `name`.
+
+        It has the chart's ServiceAccount and no other rights, unless it is given a kubeconfig.
+        """
+        kubeconfig = kubeconfig or self.controller_kubeconfig(config)
         command = [sys.executable, "-P", "-m", "vez", "controller", "--config", str(config), "--local", *arguments]
-        pid = self.processes.start(name, command, {"KUBECONFIG": str(kubeconfig or self.kubeconfig)})
+        pid = self.processes.start(name, command, {"KUBECONFIG": str(kubeconfig)})
         if wait:
             self._wait_for_line(name, "controller ready")
         return pid
 
+    def controller_kubeconfig(self, config: Path = DEFAULT_CONFIG) -> Path:
+        """That of the chart's ServiceAccount, which is installed in the Configuration's namespace if need be."""
+        settings = configuration.load(config)
+        namespace = settings.namespace
+        if settings.leader_election.resource_namespace != namespace:
+            return self.kubeconfig  # The chart has no rights in a second namespace.
+        if self._installed_in != namespace:
+            self._must("apply", "--server-side", "--validate=false", "-f-", stdin=account.manifests(namespace))
+            self._installed_in = namespace
+            self.kubeconfig_of(namespace, account.NAME)
+        return self._state / f"{namespace}.{account.NAME}.kubeconfig"
+
+    def kubeconfig_of(self, namespace: str, service_account: str) -> Path:
+        token = self._must("create", "token", service_account, f"--namespace={namespace}", "--duration=8760h")
+        file = self._state / f"{namespace}.{service_account}.kubeconfig"
+        _write_privately(file, self._kubeconfig_text(token.strip(), namespace=namespace))
+        return file
+
     def apply_policy(self) -> None:
         """The sandbox's own. The controller must be running."""
-        result = self.kubectl("apply", "-f", DEFAULT_POLICY)
-        if result.returncode:
-            raise UserError(f"cannot apply the default Policy: {' '.join(result.stderr.split())}")
+        self._must("apply", "-f", DEFAULT_POLICY)
 
     def stop_controller(self, how: signal.Signals = signal.SIGTERM, *, name: str = "controller") -> int:
         """Return its exit status. SIGKILL plays a crash."""
         return self.processes.stop(name, how)
+
+    def _must(self, verb: str, *arguments: str | Path, stdin: str = "") -> str:
+        result = self.kubectl(verb, *arguments, stdin=stdin)
+        if result.returncode:
+            raise UserError(f"cannot set up the sandbox: kubectl {verb}: {' '.join(result.stderr.split())}")
+        return result.stdout
 
     def _start_etcd(self) -> None:
         clients, peers = (f"https://{LOOPBACK}:{port}" for port in (self._etcd_port, self._peer_port))
@@ -214,23 +242,30 @@ class ControlPlane:
 
     def _write_secrets(self) -> None:
         self._state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files = {
+            self._state / "tls.crt": self._certificate,
+            self._state / "tls.key": self._key,
+            self._state / "accounts.key": keys.signing_key(),
+            self._state / "tokens.csv": f"{self._token},admin,admin,system:masters\n",
+            self.kubeconfig: self._kubeconfig_text(self._token),
+        }
+        for file, text in files.items():
+            _write_privately(file, text)
+
+    def _kubeconfig_text(self, token: str, **context: str) -> str:
         authority = base64.b64encode(self._certificate.encode()).decode()
         name = "vez-sandbox"
         kubeconfig = {
             "apiVersion": "v1",
             "kind": "Config",
             "clusters": [{"name": name, "cluster": {"server": self.server, "certificate-authority-data": authority}}],
-            "users": [{"name": name, "user": {"token": self._token}}],
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+            "users": [{"name": name, "user": {"token": token}}],
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name, **context}}],
             "current-context": name,
         }
-        files = {
-            self._state / "tls.crt": self._certificate,
-            self._state / "tls.key": self._key,
-            self._state / "accounts.key": keys.signing_key(),
-            self._state / "tokens.csv": f"{self._token},admin,admin,system:masters\n",
-            self.kubeconfig: yaml.safe_dump(kubeconfig),
-        }
-        for file, text in files.items():
-            file.touch(mode=0o600)
-            file.write_text(text)
+        return yaml.safe_dump(kubeconfig)
+
+
+def _write_privately(file: Path, text: str) -> None:
+    file.touch(mode=0o600)
+    file.write_text(text)

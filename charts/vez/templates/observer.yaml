@@ -1,0 +1,121 @@
+{{- if .Values.observer.enabled }}
+# Written by `make chart` from src/vez/packaging. Do not edit.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: vez-observer
+  labels:
+    app.kubernetes.io/name: vez
+    app.kubernetes.io/component: observer
+  namespace: {{ .Release.Namespace | toJson }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vez-observer
+  labels:
+    app.kubernetes.io/name: vez
+    app.kubernetes.io/component: observer
+rules:
+- apiGroups: ['']
+  resources: [namespaces, nodes, pods]
+  verbs: [list, watch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [list, watch]
+- apiGroups: [kueue.x-k8s.io]
+  resources:
+  - admissionchecks
+  - clusterqueues
+  - cohorts
+  - localqueues
+  - resourceflavors
+  - topologies
+  - workloadpriorityclasses
+  - workloads
+  verbs: [list, watch]
+- apiGroups: [vez.dev]
+  resources: [policies, reservations]
+  verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: vez-observer-account
+  labels:
+    app.kubernetes.io/name: vez
+    app.kubernetes.io/component: observer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: vez-observer
+subjects:
+- kind: ServiceAccount
+  name: vez-observer
+  namespace: {{ .Release.Namespace | toJson }}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: vez-observer
+  labels:
+    app.kubernetes.io/name: vez
+    app.kubernetes.io/component: observer
+  namespace: {{ .Release.Namespace | toJson }}
+spec:
+  serviceName: vez-observer
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: vez
+      app.kubernetes.io/component: observer
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: vez
+        app.kubernetes.io/component: observer
+    spec:
+      serviceAccountName: vez-observer
+      containers:
+      - name: observer
+        image: {{ required "set image to one that you built from the Dockerfile" .Values.image | toJson }}
+        imagePullPolicy: {{ .Values.imagePullPolicy | toJson }}
+        args: [observe, /history/history.db, --keep, {{ .Values.observer.keep | toJson }}]
+        resources: {{ .Values.observer.resources | toJson }}
+        volumeMounts:
+        - name: tmp
+          mountPath: /tmp
+        - name: history
+          mountPath: /history
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop: [ALL]
+        terminationMessagePolicy: FallbackToLogsOnError
+      volumes:
+      - name: tmp
+        emptyDir:
+          medium: Memory
+          sizeLimit: 256Mi
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      imagePullSecrets: {{ .Values.imagePullSecrets | toJson }}
+      nodeSelector: {{ .Values.nodeSelector | toJson }}
+      tolerations: {{ .Values.tolerations | toJson }}
+      priorityClassName: {{ .Values.priorityClassName | toJson }}
+  volumeClaimTemplates:
+  - metadata:
+      name: history
+    spec:
+      accessModes: [ReadWriteOnce]
+      storageClassName: {{ .Values.observer.storageClassName | toJson }}
+      resources:
+        requests:
+          storage: {{ .Values.observer.storage | toJson }}
+{{- end }}

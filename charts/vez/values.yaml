@@ -1,0 +1,41 @@
+# Written by `make chart` from src/vez/packaging. Do not edit.
+# Required: an image built from the Dockerfile.
+image: ''
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+# The text of a Kueue Configuration.
+configuration: |
+  apiVersion: config.kueue.x-k8s.io/v1beta2
+  kind: Configuration
+  integrations:
+    frameworks:
+    - batch/job
+# Create a Policy, once, in a cluster that has never had Kueue.
+defaultPolicy: true
+# One decides, and all serve the webhooks.
+replicas: 2
+resources:
+  requests:
+    cpu: '1'
+    memory: 512Mi
+# This and the next two apply to all of vez's pods.
+nodeSelector: {}
+tolerations: []
+priorityClassName: ''
+# Records the history that `vez cost` and `vez advise` read.
+observer:
+  enabled: true
+  # It drops what ended longer ago than this.
+  keep: 365d
+  # The size of its volume.
+  storage: 20Gi
+  # Without one, the cluster's default class is used.
+  storageClassName: null
+  resources:
+    requests:
+      cpu: 100m
+      memory: 256Mi
+# Needs the CRDs of the Prometheus Operator.
+serviceMonitor: false
+# Have `helm uninstall` run `vez uninstall` first.
+uninstallHook: true

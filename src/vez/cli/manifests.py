@@ -1,0 +1,40 @@
+"""`vez manifests`."""
+
+from pathlib import Path
+
+import click
+
+from vez.api import config as configuration
+from vez.cli import asking, options, output
+from vez.packaging import plain
+
+
+@click.command()
+@click.option("--image", help="An image built from the Dockerfile. Required, unless --values names one.")
+@click.option(
+    "-n",
+    "--namespace",
+    default="vez-system",
+    show_default=True,
+    callback=lambda _, __, name: asking.check_namespace(name),
+    help="Where vez runs. Jobs are never queued there.",
+)
+@click.option("--config", type=options.FILE, help="A Kueue Configuration file. Without one, every job kind is queued.")
+@click.option("-f", "--values", type=options.FILE, help="A values file, as for the Helm chart.")
+@options.json_option
+def manifests(image: str | None, namespace: str, config: Path | None, values: Path | None, as_json: bool) -> None:
+    """Print what installs vez in a cluster, for kubectl apply. These are the objects of the Helm chart.
+
+    \b
+        kubectl create namespace vez-system
+        vez manifests --image IMAGE | kubectl apply -f -
+
+    The namespace and the CRDs are not among them, so that deleting these objects deletes no queue.
+    """
+    choices = plain.choose(namespace, image, config, values)
+    output.warn(configuration.unsupported(choices.config))
+    found = plain.render(choices)
+    if as_json:
+        output.print_json({"apiVersion": "v1", "kind": "List", "items": found})
+    else:
+        click.echo(plain.as_yaml(found), nl=False)

@@ -1,0 +1,26 @@
+"""The names by which the controller and its manifests find each other. A cluster has one vez, so they are fixed."""
+
+from vez.api import kinds, names
+
+NAME = "vez"
+"""Of the Deployment, the ServiceAccount and both webhook configurations."""
+SECRET = "vez-webhook-certificate"
+WEBHOOK_SERVICE = "vez-webhook"
+CONVERSION_SERVICE = "vez-conversion"
+"""It also leads to replicas that are not Ready, since a replica may need a conversion to list what it reads."""
+METRICS_SERVICE = "vez-metrics"
+SERVICE_PORT = 9443
+"""Of the first two Services."""
+
+KUEUE_CRDS = tuple(
+    f"{plural}.{names.GROUP}"
+    for plural in (
+        *(kind.plural for kind in kinds.KUEUE_KINDS),
+        *("multikueueclusters", "multikueueconfigs", "provisioningrequestconfigs"),
+    )
+)
+"""Those whose conversion vez may answer."""
+
+
+def host(service: str, namespace: str) -> str:
+    return f"{service}.{namespace}.svc"

@@ -1,0 +1,90 @@
+"""The Helm chart, written from the same objects. `make chart` runs this.
+
+A slot becomes its expression as JSON, which is YAML on one line. So no value needs indenting or can break out.
+"""
+
+import importlib.metadata
+import json
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from vez.controller import installed
+from vez.packaging import objects, plain, slots, values
+
+_NOTICE = "# Written by `make chart` from src/vez/packaging. Do not edit.\n"
+_NOTES = """\
+vez is starting. To follow it:
+
+  kubectl --namespace {{ .Release.Namespace }} logs --follow --selector app.kubernetes.io/component=controller
+
+If Kueue runs in this cluster, vez stands by until `vez migrate` hands the cluster over.
+"""
+
+
+def files() -> dict[str, str]:
+    """By path within the chart."""
+    package = importlib.metadata.metadata(installed.NAME)
+    about = {
+        "apiVersion": "v2",
+        "name": installed.NAME,
+        "description": package["Summary"],
+        "version": package["Version"],
+        "appVersion": package["Version"],
+    }
+    made = {
+        "Chart.yaml": _NOTICE + plain.as_yaml([about]),
+        "values.yaml": _NOTICE + "".join(_commented(values.Values())),
+        "values.schema.json": json.dumps(_schema(), indent=2) + "\n",
+        "templates/NOTES.txt": _NOTES,
+    }
+    for part in (*objects.parts(), objects.uninstall_hook()):
+        made[f"templates/{part.name}.yaml"] = _template(part)
+    return made
+
+
+def write(folder: Path) -> None:
+    shutil.rmtree(folder / "templates", ignore_errors=True)
+    (folder / "templates").mkdir(parents=True)
+    for name, text in files().items():
+        (folder / name).write_text(text)
+
+
+def _template(part: objects.Part) -> str:
+    expressions: list[str] = []
+
+    def mark(slot: slots.Slot) -> str:
+        expressions.append(slot.helm)
+        return f"SLOT_{len(expressions) - 1}"
+
+    marked = _NOTICE + plain.as_yaml(slots.replace(part.objects, mark))
+    text = re.sub(r"SLOT_(\d+)", lambda found: f"{{{{ {expressions[int(found[1])]} | toJson }}}}", marked)
+    return f"{{{{- if {part.only_if.helm} }}}}\n{text}{{{{- end }}}}\n" if part.only_if else text
+
+
+def _commented(section: msgspec.Struct, indent: str = "") -> Iterator[str]:
+    for field in msgspec.structs.fields(section):
+        value = getattr(section, field.name)
+        for note in getattr(field.type, "__metadata__", ()):
+            yield f"{indent}# {note.description}\n"
+        if isinstance(value, msgspec.Struct):
+            yield f"{indent}{field.encode_name}:\n"
+            yield from _commented(value, indent + "  ")
+        else:
+            yield from (indent + line for line in plain.as_yaml([{field.encode_name: value}]).splitlines(True))
+
+
+def _schema() -> dict[str, Any]:
+    """With `global`, which Helm adds when the chart is a dependency of another."""
+    schema = msgspec.json.schema(values.Values)
+    schema["$defs"]["Values"]["properties"]["global"] = {"type": "object"}
+    return schema
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))

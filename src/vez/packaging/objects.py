@@ -1,0 +1,177 @@
+"""Every object of an install.
+
+No CRD, Namespace or Policy is among them: what is listed here is deleted with the install, and those would take queues
+along. The webhook configurations and the Secret are empty. The controller fills them in, and since the manifests do not
+mention those fields, applying them again leaves the fields alone.
+"""
+
+from typing import NamedTuple
+
+from vez.api import kinds
+from vez.controller import installed
+from vez.controller.installed import NAME
+from vez.controller.patches import Json
+from vez.packaging import rights, slots
+from vez.packaging.shapes import RBAC, account, cluster_wide, labels, namespaced, pod
+
+CONTROLLER = "controller"
+
+
+class Part(NamedTuple):
+    name: str
+    objects: list[Json]
+    only_if: slots.Slot | None = None
+
+
+def parts() -> list[Part]:
+    """In an order in which they can be created."""
+    return [
+        Part("account", account(NAME, CONTROLLER, rights.controller(), rights.controller_at_home())),
+        Part("roles", _roles()),
+        Part("webhooks", _webhooks()),
+        Part("controller", _controller()),
+        Part("metrics", _metrics()),
+        Part("observer", _observer(), slots.value("observer.enabled")),
+        Part("service-monitor", [_service_monitor()], slots.value("serviceMonitor")),
+    ]
+
+
+def uninstall_hook() -> Part:
+    """For Helm alone. It has an account of its own, which exists only while it runs."""
+    name, component = f"{NAME}-uninstall", "uninstall"
+    container = {"args": ["uninstall"], "resources": slots.value("resources")}
+    spec = {"backoffLimit": 1, "template": pod(name, component, container, restartPolicy="Never")}
+    made = account(name, component, rights.uninstaller(), rights.uninstaller_at_home())
+    made.append(namespaced("batch/v1", "Job", name, component, spec=spec))
+    for weight, each in enumerate(made):
+        each["metadata"]["annotations"] = {
+            "helm.sh/hook": "pre-delete",
+            "helm.sh/hook-weight": str(weight),
+            "helm.sh/hook-delete-policy": "before-hook-creation,hook-succeeded",
+        }
+    return Part("uninstall", made, slots.value("uninstallHook"))
+
+
+def _roles() -> list[Json]:
+    """Each of the three gathers the ClusterRoles that carry its label, so that a cluster can add to it."""
+    admin, user, viewer = (f"rbac.vez.dev/aggregate-to-{who}" for who in ("admin", "user", "viewer"))
+    made = []
+    for who, label in (("admin", admin), ("user", user), ("viewer", viewer)):
+        gathers = {"clusterRoleSelectors": [{"matchLabels": {label: "true"}}]}
+        made.append(cluster_wide(f"{RBAC}/v1", "ClusterRole", f"{NAME}-{who}", "roles", aggregationRule=gathers))
+    for what, rules, into in (
+        ("read-queues", rights.queue_reader(), (user, f"{RBAC}/aggregate-to-view")),
+        ("run-jobs", rights.user(), (user,)),
+        ("read-fleet", rights.viewer(), (viewer, admin)),
+        ("write-settings", rights.admin(), (admin,)),
+    ):
+        made.append(cluster_wide(f"{RBAC}/v1", "ClusterRole", f"{NAME}:{what}", "roles", rules=rules))
+        made[-1]["metadata"]["labels"] |= dict.fromkeys(into, "true")
+    return made
+
+
+def _webhooks() -> list[Json]:
+    registrations = (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS)
+    conversion = _service(installed.CONVERSION_SERVICE, "webhooks", installed.SERVICE_PORT)
+    conversion["spec"]["publishNotReadyAddresses"] = True
+    return [
+        *(cluster_wide(kind.api_version, kind.name, NAME, "webhooks") for kind in registrations),
+        namespaced("v1", "Secret", installed.SECRET, "webhooks"),
+        _service(installed.WEBHOOK_SERVICE, "webhooks", installed.SERVICE_PORT),
+        conversion,
+    ]
+
+
+def _service(name: str, port_name: str, port: int) -> Json:
+    ports = [{"name": port_name, "port": port, "targetPort": port_name}]
+    return namespaced("v1", "Service", name, port_name, spec={"selector": labels(CONTROLLER), "ports": ports})
+
+
+def _controller() -> list[Json]:
+    policy = slots.either(slots.value("defaultPolicy"), "--default-policy", "--no-default-policy")
+    ports = {"webhooks": slots.WEBHOOK_PORT, "metrics": slots.METRICS_PORT, "health": slots.HEALTH_PORT}
+    container = {
+        "args": ["controller", "--config=/etc/vez/config.yaml", "--log-format=json", policy],
+        "ports": [{"name": name, "containerPort": port} for name, port in ports.items()],
+        "readinessProbe": _probe("/readyz", every=2, failures=3),
+        "livenessProbe": _probe("/healthz", every=10, failures=6),
+        "resources": slots.value("resources"),
+        "volumeMounts": [{"name": "config", "mountPath": "/etc/vez", "readOnly": True}],
+    }
+    selector = {"matchLabels": labels(CONTROLLER)}
+    # Only preferred, or a cluster with one or two nodes for its system pods could never roll an update.
+    apart = [
+        {"weight": weight, "podAffinityTerm": {"labelSelector": selector, "topologyKey": key}}
+        for weight, key in ((100, "kubernetes.io/hostname"), (50, "topology.kubernetes.io/zone"))
+    ]
+    template = pod(
+        NAME,
+        CONTROLLER,
+        container,
+        affinity={"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": apart}},
+        volumes=[{"name": "config", "configMap": {"name": NAME}}],
+    )
+    template["metadata"]["annotations"] = {"vez.dev/configuration": slots.CONFIGURATION_DIGEST}  # A change rolls it.
+    deployment = {
+        "replicas": slots.value("replicas"),
+        "selector": selector,
+        "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
+        "template": template,
+    }
+    budget = {"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": selector}
+    return [
+        namespaced("v1", "ConfigMap", NAME, CONTROLLER, data={"config.yaml": slots.value("configuration")}),
+        namespaced("apps/v1", "Deployment", NAME, CONTROLLER, spec=deployment),
+        namespaced("policy/v1", "PodDisruptionBudget", NAME, CONTROLLER, spec=budget),
+    ]
+
+
+def _probe(path: str, every: int, failures: int) -> Json:
+    timing = {"periodSeconds": every, "timeoutSeconds": 5, "failureThreshold": failures}
+    return {"httpGet": {"path": path, "port": "health"}, **timing}
+
+
+def _metrics() -> list[Json]:
+    rules = [{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]
+    return [
+        _service(installed.METRICS_SERVICE, "metrics", 8443),
+        cluster_wide(f"{RBAC}/v1", "ClusterRole", f"{NAME}-metrics-reader", "metrics", rules=rules),
+    ]
+
+
+def _service_monitor() -> Json:
+    endpoint = {
+        "port": "metrics",
+        "scheme": "https",
+        "honorLabels": True,  # Some samples have a `namespace` of their own.
+        "bearerTokenFile": "/var/run/secrets/kubernetes.io/serviceaccount/token",
+        "tlsConfig": {"serverName": slots.METRICS_HOST, "ca": {"secret": {"name": installed.SECRET, "key": "ca.crt"}}},
+    }
+    spec = {"selector": {"matchLabels": labels("metrics")}, "endpoints": [endpoint]}
+    return namespaced("monitoring.coreos.com/v1", "ServiceMonitor", NAME, "metrics", spec=spec)
+
+
+def _observer() -> list[Json]:
+    """A StatefulSet, since it has one writer at a time and its volume outlives it."""
+    name, component = f"{NAME}-observer", "observer"
+    container = {
+        "args": ["observe", "/history/history.db", "--keep", slots.value("observer.keep")],
+        "resources": slots.value("observer.resources"),
+        "volumeMounts": [{"name": "history", "mountPath": "/history"}],
+    }
+    claim = {
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": slots.value("observer.storageClassName"),
+        "resources": {"requests": {"storage": slots.value("observer.storage")}},
+    }
+    spec = {
+        "serviceName": name,
+        "podManagementPolicy": "Parallel",  # Otherwise a pod that never gets ready is never replaced.
+        "selector": {"matchLabels": labels(component)},
+        "template": pod(name, component, container),
+        "volumeClaimTemplates": [{"metadata": {"name": "history"}, "spec": claim}],
+    }
+    return [
+        *account(name, component, rights.observer(), []),
+        namespaced("apps/v1", "StatefulSet", name, component, spec=spec),
+    ]

@@ -1,0 +1,114 @@
+"""Who may do what. The rules follow from the kinds that vez knows, so a new kind or adapter brings its own."""
+
+import collections
+from collections.abc import Iterable
+from typing import Any
+
+from vez.api import kinds, schema
+from vez.api.config.settings import FRAMEWORKS
+from vez.api.kinds import Kind
+from vez.controller import installed, jobs
+from vez.controller.patches import Json
+
+Resource = tuple[str, str]
+"""The group and the plural."""
+
+READ = "get list watch"
+WRITE = "create update patch delete deletecollection"
+
+_GROUP_OWNERS = [("apps", "statefulsets"), ("leaderworkerset.x-k8s.io", "leaderworkersets")]
+_OWNERS = [("apps", "deployments"), ("apps", "replicasets"), ("batch", "cronjobs"), *_GROUP_OWNERS]
+_REQUEST_SOURCES = [("", "limitranges"), ("node.k8s.io", "runtimeclasses")]
+_REVIEWS = [("authentication.k8s.io", "tokenreviews"), ("authorization.k8s.io", "subjectaccessreviews")]
+_FLEET = (kinds.NAMESPACE, kinds.NODE, kinds.POD)
+_WEBHOOKS = (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS)
+
+
+def allow(verbs: str, *what: Kind[Any] | Resource, part: str = "", named: Iterable[str] = ()) -> list[Json]:
+    """One rule for each API group."""
+    by_group: dict[str, set[str]] = collections.defaultdict(set)
+    for each in what:
+        group, plural = (each.group, each.plural) if isinstance(each, Kind) else each
+        by_group[group].add(f"{plural}/{part}" if part else plural)
+    only = {"resourceNames": sorted(named)} if named else {}
+    return [
+        {"apiGroups": [group], "resources": sorted(plurals), **only, "verbs": verbs.split()}
+        for group, plurals in sorted(by_group.items())
+    ]
+
+
+def controller() -> list[Json]:
+    run = (*_job_kinds(), kinds.POD)
+    consulted = [kind for adapter in jobs.adapters(FRAMEWORKS) for kind in adapter.reads]
+    settings = (*kinds.KUEUE_KINDS, *kinds.VEZ_SETTINGS)
+    return [
+        *allow(READ, *settings, *_FLEET, *run, *consulted, *_OWNERS, *_REQUEST_SOURCES, kinds.PRIORITY_CLASS),
+        *allow("patch delete", *run),
+        *allow("patch", *run, *filter(_has_status, settings), part="status"),
+        # An owner reference that blocks its owner's deletion takes this right.
+        *allow("update", *run, *_GROUP_OWNERS, part="finalizers"),
+        *allow("patch", *kinds.KUEUE_KINDS),
+        *allow("create delete", kinds.WORKLOAD),
+        *allow(f"{READ} create update delete", kinds.POLICY_MEMORY, kinds.QUEUE_REPORT),
+        *allow("create", kinds.CRD, kinds.POLICY, kinds.EVENT, *_REVIEWS),
+        *_over_registrations(),
+    ]
+
+
+def controller_at_home() -> list[Json]:
+    return [
+        *allow("create patch", kinds.LEASE),
+        *allow(f"{READ} patch", ("", "secrets"), named=[installed.SECRET]),
+    ]
+
+
+def uninstaller() -> list[Json]:
+    return [
+        *allow("get list patch", *kinds.KUEUE_KINDS, *_job_kinds(), kinds.POD),
+        *allow("patch", kinds.JOB, part="status"),
+        *allow("list", ("apps", "deployments")),
+        *_over_registrations(),
+    ]
+
+
+def uninstaller_at_home() -> list[Json]:
+    return allow("patch", ("apps", "deployments"), part="scale", named=[installed.NAME])
+
+
+def observer() -> list[Json]:
+    return allow("list watch", *kinds.KUEUE_KINDS, *kinds.VEZ_SETTINGS, *_FLEET, *_job_kinds())
+
+
+def queue_reader() -> list[Json]:
+    return allow(READ, kinds.WORKLOAD, kinds.LOCAL_QUEUE, kinds.QUEUE_REPORT)
+
+
+def user() -> list[Json]:
+    return [*allow(f"{READ} create update patch delete", kinds.JOB), *allow(READ, kinds.EVENT)]
+
+
+def viewer() -> list[Json]:
+    """What a command needs to build an engine of its own."""
+    ours = (*kinds.KUEUE_KINDS, *kinds.VEZ_KINDS)
+    return allow(READ, *ours, *_FLEET, *_job_kinds(), *_REQUEST_SOURCES, kinds.PRIORITY_CLASS, kinds.EVENT)
+
+
+def admin() -> list[Json]:
+    return allow(WRITE, *kinds.KUEUE_KINDS, *kinds.VEZ_SETTINGS)
+
+
+def _over_registrations() -> list[Json]:
+    """All are read, to notice Kueue. Only our own webhooks, and the conversion of Kueue's kinds, can be changed."""
+    return [
+        *allow(READ, kinds.CRD, kinds.LEASE, *_WEBHOOKS),
+        *allow("patch", kinds.CRD, named=installed.KUEUE_CRDS),
+        *allow("patch", *_WEBHOOKS, named=[installed.NAME]),
+    ]
+
+
+def _job_kinds() -> list[Kind[Any]]:
+    return [adapter.kind for adapter in jobs.adapters(FRAMEWORKS)]
+
+
+def _has_status(kind: Kind[Any]) -> bool:
+    return "status" in schema.of(kind.model)["properties"]

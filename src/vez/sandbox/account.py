@@ -1,0 +1,19 @@
+"""The part of a real install that a controller beside the API server needs, so that it has no more rights here."""
+
+import functools
+import json
+import subprocess
+import sys
+
+NAME = "vez"
+
+_KINDS = ("ServiceAccount", "Secret", "Role", "RoleBinding", "WebhookConfiguration")
+
+
+@functools.cache
+def manifests(namespace: str) -> str:
+    """The accounts, the roles, and the objects that the controller fills in. Nothing that would run or route."""
+    command = [sys.executable, "-P", "-m", "vez", "manifests", "--json", "--image=none", f"--namespace={namespace}"]
+    listed = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    home = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
+    return json.dumps(listed | {"items": [home, *(each for each in listed["items"] if each["kind"].endswith(_KINDS))]})
