@@ -10,6 +10,16 @@ configuration: |
   integrations:
     frameworks:
     - batch/job
+    - jobset.x-k8s.io/jobset
+    - kubeflow.org/jaxjob
+    - kubeflow.org/mpijob
+    - kubeflow.org/paddlejob
+    - kubeflow.org/pytorchjob
+    - kubeflow.org/tfjob
+    - kubeflow.org/xgboostjob
+    - ray.io/raycluster
+    - ray.io/rayjob
+    - trainer.kubeflow.org/trainjob
 # Create a Policy, once, in a cluster that has never had Kueue.
 defaultPolicy: true
 # One decides, and all serve the webhooks.

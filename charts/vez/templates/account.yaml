@@ -25,6 +25,12 @@ rules:
 - apiGroups: [batch]
   resources: [cronjobs, jobs]
   verbs: [get, list, watch]
+- apiGroups: [jobset.x-k8s.io]
+  resources: [jobsets]
+  verbs: [get, list, watch]
+- apiGroups: [kubeflow.org]
+  resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+  verbs: [get, list, watch]
 - apiGroups: [kueue.x-k8s.io]
   resources:
   - admissionchecks
@@ -42,11 +48,17 @@ rules:
 - apiGroups: [node.k8s.io]
   resources: [runtimeclasses]
   verbs: [get, list, watch]
+- apiGroups: [ray.io]
+  resources: [rayclusters, rayjobs]
+  verbs: [get, list, watch]
 - apiGroups: [scheduling.k8s.io]
   resources: [priorityclasses]
   verbs: [get, list, watch]
+- apiGroups: [trainer.kubeflow.org]
+  resources: [clustertrainingruntimes, trainingruntimes, trainjobs]
+  verbs: [get, list, watch]
 - apiGroups: [vez.dev]
-  resources: [policies, reservations]
+  resources: [boosts, pauses, policies, reservations]
   verbs: [get, list, watch]
 - apiGroups: ['']
   resources: [pods]
@@ -54,11 +66,35 @@ rules:
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [patch, delete]
+- apiGroups: [jobset.x-k8s.io]
+  resources: [jobsets]
+  verbs: [patch, delete]
+- apiGroups: [kubeflow.org]
+  resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+  verbs: [patch, delete]
+- apiGroups: [ray.io]
+  resources: [rayclusters, rayjobs]
+  verbs: [patch, delete]
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs]
+  verbs: [patch, delete]
 - apiGroups: ['']
   resources: [pods/status]
   verbs: [patch]
 - apiGroups: [batch]
   resources: [jobs/status]
+  verbs: [patch]
+- apiGroups: [jobset.x-k8s.io]
+  resources: [jobsets/status]
+  verbs: [patch]
+- apiGroups: [kubeflow.org]
+  resources:
+  - jaxjobs/status
+  - mpijobs/status
+  - paddlejobs/status
+  - pytorchjobs/status
+  - tfjobs/status
+  - xgboostjobs/status
   verbs: [patch]
 - apiGroups: [kueue.x-k8s.io]
   resources:
@@ -67,6 +103,12 @@ rules:
   - cohorts/status
   - localqueues/status
   - workloads/status
+  verbs: [patch]
+- apiGroups: [ray.io]
+  resources: [rayclusters/status, rayjobs/status]
+  verbs: [patch]
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs/status]
   verbs: [patch]
 - apiGroups: ['']
   resources: [pods/finalizers]
@@ -77,8 +119,26 @@ rules:
 - apiGroups: [batch]
   resources: [jobs/finalizers]
   verbs: [update]
+- apiGroups: [jobset.x-k8s.io]
+  resources: [jobsets/finalizers]
+  verbs: [update]
+- apiGroups: [kubeflow.org]
+  resources:
+  - jaxjobs/finalizers
+  - mpijobs/finalizers
+  - paddlejobs/finalizers
+  - pytorchjobs/finalizers
+  - tfjobs/finalizers
+  - xgboostjobs/finalizers
+  verbs: [update]
 - apiGroups: [leaderworkerset.x-k8s.io]
   resources: [leaderworkersets/finalizers]
+  verbs: [update]
+- apiGroups: [ray.io]
+  resources: [rayclusters/finalizers, rayjobs/finalizers]
+  verbs: [update]
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs/finalizers]
   verbs: [update]
 - apiGroups: [kueue.x-k8s.io]
   resources:

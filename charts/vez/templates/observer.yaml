@@ -23,6 +23,12 @@ rules:
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [list, watch]
+- apiGroups: [jobset.x-k8s.io]
+  resources: [jobsets]
+  verbs: [list, watch]
+- apiGroups: [kubeflow.org]
+  resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+  verbs: [list, watch]
 - apiGroups: [kueue.x-k8s.io]
   resources:
   - admissionchecks
@@ -34,8 +40,14 @@ rules:
   - workloadpriorityclasses
   - workloads
   verbs: [list, watch]
+- apiGroups: [ray.io]
+  resources: [rayclusters, rayjobs]
+  verbs: [list, watch]
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs]
+  verbs: [list, watch]
 - apiGroups: [vez.dev]
-  resources: [policies, reservations]
+  resources: [boosts, pauses, policies, reservations]
   verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

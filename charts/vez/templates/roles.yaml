@@ -84,6 +84,12 @@ rules:
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [get, list, watch]
+- apiGroups: [jobset.x-k8s.io]
+  resources: [jobsets]
+  verbs: [get, list, watch]
+- apiGroups: [kubeflow.org]
+  resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+  verbs: [get, list, watch]
 - apiGroups: [kueue.x-k8s.io]
   resources:
   - admissionchecks
@@ -98,11 +104,17 @@ rules:
 - apiGroups: [node.k8s.io]
   resources: [runtimeclasses]
   verbs: [get, list, watch]
+- apiGroups: [ray.io]
+  resources: [rayclusters, rayjobs]
+  verbs: [get, list, watch]
 - apiGroups: [scheduling.k8s.io]
   resources: [priorityclasses]
   verbs: [get, list, watch]
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs]
+  verbs: [get, list, watch]
 - apiGroups: [vez.dev]
-  resources: [policies, policymemories, queuereports, reservations]
+  resources: [boosts, pauses, policies, policymemories, queuereports, reservations]
   verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -126,5 +138,5 @@ rules:
   - workloads
   verbs: [create, update, patch, delete, deletecollection]
 - apiGroups: [vez.dev]
-  resources: [policies, reservations]
+  resources: [boosts, pauses, policies, reservations]
   verbs: [create, update, patch, delete, deletecollection]

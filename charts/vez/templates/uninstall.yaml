@@ -31,6 +31,12 @@ rules:
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [get, list, patch]
+- apiGroups: [jobset.x-k8s.io]
+  resources: [jobsets]
+  verbs: [get, list, patch]
+- apiGroups: [kubeflow.org]
+  resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+  verbs: [get, list, patch]
 - apiGroups: [kueue.x-k8s.io]
   resources:
   - admissionchecks
@@ -41,6 +47,12 @@ rules:
   - topologies
   - workloadpriorityclasses
   - workloads
+  verbs: [get, list, patch]
+- apiGroups: [ray.io]
+  resources: [rayclusters, rayjobs]
+  verbs: [get, list, patch]
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs]
   verbs: [get, list, patch]
 - apiGroups: [batch]
   resources: [jobs/status]

@@ -8,6 +8,7 @@ from typing import Any
 from vez import kube
 from vez.api import crds, kinds, names
 from vez.api.config import Configuration
+from vez.controller import installed
 from vez.controller.patches import Json
 from vez.errors import UserError
 
@@ -44,13 +45,15 @@ async def install_crds(client: kube.Client, webhook: Json | None = None, *, with
 async def _install_crd(client: kube.Client, definition: Json) -> None:
     name, wanted = definition["metadata"]["name"], definition["spec"]["versions"][0]["name"]
     try:
-        installed = await client.get(kinds.CRD, None, name, into=dict[str, Any])
+        found = await client.get(kinds.CRD, None, name, into=dict[str, Any])
     except kube.NotFound:
-        installed = definition
+        found = definition
         with contextlib.suppress(kube.AlreadyExists):
             await client.create(kinds.CRD, None, definition)
             log.info("installed the CRD %s", name)
-    if not any(version["name"] == wanted and version["served"] for version in installed["spec"]["versions"]):
+    if installed.SHELVED_ANNOTATION in found["metadata"].get("annotations", {}):
+        await _unshelve(client, found, definition["spec"].get("conversion", {}))
+    if not any(version["name"] == wanted and version["served"] for version in found["spec"]["versions"]):
         fix = "Upgrade it to the one of Kueue v0.19" if wanted == names.VERSION else "Run the vez that installed it"
         raise UserError(f"the CRD {name} does not serve {wanted}. {fix}")
     try:
@@ -59,6 +62,19 @@ async def _install_crd(client: kube.Client, definition: Json) -> None:
                 await asyncio.sleep(0.05)
     except TimeoutError:
         raise UserError(f"the CRD {name} is not being served. See `kubectl describe crd {name}`") from None
+
+
+async def _unshelve(client: kube.Client, found: Json, conversion: Json) -> None:
+    """Undo what `vez uninstall` did, unless the CRD has been given to another webhook since."""
+    metadata, spec = found["metadata"], found["spec"]
+    if spec["conversion"]["strategy"] == "None":
+        for version in spec["versions"]:
+            version["served"] |= version["name"] == metadata["annotations"][installed.SHELVED_ANNOTATION]
+        patch = {
+            "metadata": {"annotations": {installed.SHELVED_ANNOTATION: None}},
+            "spec": {"versions": spec["versions"], "conversion": conversion},
+        }
+        await client.merge_patch(kinds.CRD, None, metadata["name"], patch)
 
 
 async def _create_policy(client: kube.Client) -> None:

@@ -20,6 +20,8 @@ KUEUE_CRDS = tuple(
     )
 )
 """Those whose conversion vez may answer."""
+SHELVED_ANNOTATION = f"{names.VEZ_GROUP}/shelved-version"
+"""On a CRD: the version that `vez uninstall` stopped serving, for want of a webhook to convert it."""
 
 
 def host(service: str, namespace: str) -> str:

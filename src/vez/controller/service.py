@@ -108,9 +108,10 @@ class _Replica:
             await stack.enter_async_context(metrics.serving(config, client, endpoint.tls))
             address = self._signposts.address
             await _insist(lambda: install.install_crds(client, address, with_policy=options.default_policy))
-            for work in (self._signposts.run, self._watch, lambda: endpoint.run(self._probes.synced)):
-                await stack.enter_async_context(_meanwhile(work()))
+            await stack.enter_async_context(_meanwhile(self._watch()))
+            await stack.enter_async_context(_meanwhile(endpoint.run(self._probes.synced)))
             stack.push_async_callback(self._drain)
+            await stack.enter_async_context(_meanwhile(self._signposts.run()))
             while True:
                 async with _meanwhile(self._give_way()):
                     await self._rival.absent()

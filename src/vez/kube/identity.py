@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import secrets
 import socket
 from pathlib import Path
@@ -11,6 +12,10 @@ import psutil
 
 def of_this_process() -> str:
     return f"{socket.gethostname()}_{_process_table() or 'unknown'}_{os.getpid()}_{secrets.token_hex(4)}"
+
+
+def is_vezs(identity: str) -> bool:
+    return re.fullmatch(r".*_(unknown|[0-9a-f]{16})_[0-9]+_[0-9a-f]{8}", identity) is not None
 
 
 def has_died(identity: str) -> bool:

@@ -1,7 +1,8 @@
 """What puts vez into a cluster, and takes it out again.
 
-values                       what an administrator can choose
-objects, roles, pods         every object, once, with a slot wherever a choice goes
-plain, chart                 the slots filled in, or written as Helm's templates
-uninstall, stopping, gates   leaving nothing behind that blocks
+    choose   values, slots              what an administrator can choose, and where that goes
+    define   objects, shapes, rights    every object, once
+    write    plain, chart               the slots filled in, or as Helm's templates
+    remove   uninstall, stopping        the steps in order, and the end of the controller
+             shelving, marks, gates     the conversion webhook; finalizers and pods' gates; gates in templates
 """

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterable
 from typing import Any
 
-from vez.api import kinds, schema
+from vez.api import kinds, names, schema
 from vez.api.config.settings import FRAMEWORKS
 from vez.api.kinds import Kind
 from vez.controller import installed, jobs
@@ -63,8 +63,9 @@ def controller_at_home() -> list[Json]:
 
 
 def uninstaller() -> list[Json]:
+    kueues = [(names.GROUP, name.partition(".")[0]) for name in installed.KUEUE_CRDS]
     return [
-        *allow("get list patch", *kinds.KUEUE_KINDS, *_job_kinds(), kinds.POD),
+        *allow("get list patch", *kueues, *_job_kinds(), kinds.POD),
         *allow("patch", kinds.JOB, part="status"),
         *allow("list", ("apps", "deployments")),
         *_over_registrations(),
@@ -84,7 +85,7 @@ def queue_reader() -> list[Json]:
 
 
 def user() -> list[Json]:
-    return [*allow(f"{READ} create update patch delete", kinds.JOB), *allow(READ, kinds.EVENT)]
+    return [*allow(f"{READ} create update patch delete", *_job_kinds()), *allow(READ, kinds.EVENT)]
 
 
 def viewer() -> list[Json]:

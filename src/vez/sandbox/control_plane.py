@@ -157,9 +157,9 @@ class ControlPlane:
 
         It has the chart's ServiceAccount and no other rights, unless it is given a kubeconfig.
         """
-        kubeconfig = kubeconfig or self.controller_kubeconfig(config)
-        command = [sys.executable, "-P", "-m", "vez", "controller", "--config", str(config), "--local", *arguments]
-        pid = self.processes.start(name, command, {"KUBECONFIG": str(kubeconfig)})
+        flags = [f"--config={config}", "--local", f"--kubeconfig={kubeconfig or self.controller_kubeconfig(config)}"]
+        command = [sys.executable, "-P", "-m", "vez", "controller", *flags, *arguments]
+        pid = self.processes.start(name, command, {"KUBECONFIG": str(self.kubeconfig)})
         if wait:
             self._wait_for_line(name, "controller ready")
         return pid
