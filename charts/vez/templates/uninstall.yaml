@@ -43,6 +43,9 @@ rules:
   - clusterqueues
   - cohorts
   - localqueues
+  - multikueueclusters
+  - multikueueconfigs
+  - provisioningrequestconfigs
   - resourceflavors
   - topologies
   - workloadpriorityclasses

@@ -36,7 +36,9 @@ async def store_as_current(client: kube.Client, converted: list[Converted]) -> N
         if definition["status"]["storedVersions"] != [names.VERSION]:
             spec = definition["spec"]
             about = spec["names"]
-            kind = Kind(about["kind"], names.GROUP, names.VERSION, about["plural"], spec["scope"] != "Cluster", AnyObject)
+            kind = Kind(
+                about["kind"], names.GROUP, names.VERSION, about["plural"], spec["scope"] != "Cluster", AnyObject
+            )
             try:
                 await asyncio.gather(*(_touch(client, kind, each) for each in await client.list(kind)))
             except (kube.Unavailable, kube.Uncertain) as error:

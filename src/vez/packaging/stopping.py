@@ -21,10 +21,14 @@ _PATIENCE_SECONDS = 60
 
 async def stop_controllers(client: kube.Client, dry_run: bool) -> list[str]:
     """Scale the Deployment to nothing, and return once no replica runs. One outside the cluster is not ours to stop."""
-    found = [each.metadata for each in await client.list(_DEPLOYMENT, labels=_OURS, fields=f"metadata.name={installed.NAME}")]
+    found = [
+        each.metadata for each in await client.list(_DEPLOYMENT, labels=_OURS, fields=f"metadata.name={installed.NAME}")
+    ]
     if not dry_run:
         for each in found:
-            await client.merge_patch(_DEPLOYMENT, each.namespace, each.name, {"spec": {"replicas": 0}}, subresource="scale")
+            await client.merge_patch(
+                _DEPLOYMENT, each.namespace, each.name, {"spec": {"replicas": 0}}, subresource="scale"
+            )
         await _await_end(client, [each.namespace for each in found])
     return [address(_DEPLOYMENT, each) for each in found]
 

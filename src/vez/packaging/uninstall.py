@@ -1,7 +1,5 @@
 """Leave nothing behind that blocks: no webhook, conversion, finalizer or gate. Every step can be run again."""
 
-# ruff: noqa: RUF012 (msgspec gives each instance its own empty list or dict)
-
 import asyncio
 import contextlib
 

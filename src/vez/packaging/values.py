@@ -1,7 +1,5 @@
 """What an administrator can choose. The chart's `values.yaml` and its schema are written from these models."""
 
-
-
 import difflib
 from pathlib import Path
 from typing import Annotated, Any, Literal
