@@ -12,7 +12,7 @@ from vez.controller import installed
 from vez.controller.installed import NAME
 from vez.controller.patches import Json
 from vez.packaging import rights, slots
-from vez.packaging.shapes import RBAC, account, cluster_wide, labels, namespaced, pod
+from vez.packaging.shapes import RBAC, account, bind, cluster_wide, labels, namespaced, pod
 
 CONTROLLER = "controller"
 
@@ -25,8 +25,10 @@ class Part(NamedTuple):
 
 def parts() -> list[Part]:
     """In an order in which they can be created."""
+    extra = cluster_wide(f"{RBAC}/v1", "ClusterRole", f"{NAME}-extra", CONTROLLER, rules=slots.value("extraRules"))
     return [
         Part("account", account(NAME, CONTROLLER, rights.controller(), rights.controller_at_home())),
+        Part("extra-rules", [extra, bind(cluster_wide, extra, NAME)], slots.value("extraRules")),
         Part("roles", _roles()),
         Part("webhooks", _webhooks()),
         Part("controller", _controller()),

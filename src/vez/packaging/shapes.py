@@ -1,5 +1,6 @@
 """The frames that several of our objects share."""
 
+from collections.abc import Callable
 from typing import Any
 
 from vez.controller import installed
@@ -28,15 +29,24 @@ def namespaced(api_version: str, kind: str, name: str, component: str, **body: A
 def account(name: str, component: str, everywhere: list[Json], at_home: list[Json]) -> list[Json]:
     """A ServiceAccount with its rights in the cluster and in its own namespace."""
     made = [namespaced("v1", "ServiceAccount", name, component)]
-    subjects = [{"kind": "ServiceAccount", "name": name, "namespace": slots.NAMESPACE}]
     for frame, kind, rules in ((cluster_wide, "ClusterRole", everywhere), (namespaced, "Role", at_home)):
         if rules:
-            role = {"apiGroup": RBAC, "kind": kind, "name": name}
-            made.append(frame(f"{RBAC}/v1", kind, name, component, rules=rules))
-            # The plain name is left to an administrator who binds the same role to others.
-            binding = f"{name}-account"
-            made.append(frame(f"{RBAC}/v1", f"{kind}Binding", binding, component, roleRef=role, subjects=subjects))
+            role = frame(f"{RBAC}/v1", kind, name, component, rules=rules)
+            made += [role, bind(frame, role, name)]
     return made
+
+
+def bind(frame: Callable[..., Json], role: Json, account: str) -> Json:
+    """The plain name is left to an administrator who binds the same role to others."""
+    kind, metadata = role["kind"], role["metadata"]
+    return frame(
+        f"{RBAC}/v1",
+        f"{kind}Binding",
+        f"{metadata['name']}-account",
+        metadata["labels"]["app.kubernetes.io/component"],
+        roleRef={"apiGroup": RBAC, "kind": kind, "name": metadata["name"]},
+        subjects=[{"kind": "ServiceAccount", "name": account, "namespace": slots.NAMESPACE}],
+    )
 
 
 def pod(account: str, component: str, container: Json, **more: Any) -> Json:

@@ -50,6 +50,7 @@ class Values(_Section):
     configuration: Annotated[str, _about("The text of a Kueue Configuration.")] = field(
         default_factory=usual_configuration
     )
+    extra_rules: Annotated[list[Json], _about("More RBAC rules: get, list and watch for each external framework.")] = []
     default_policy: Annotated[bool, _about("Create a Policy, once, in a cluster that has never had Kueue.")] = True
     replicas: Annotated[int, _about("One decides, and all serve the webhooks.", ge=0, le=100)] = 2
     resources: Json = _needs("1", "512Mi")

@@ -51,7 +51,7 @@ class ControlPlane:
         self._port, self._etcd_port, self._peer_port = free_ports(3)
         self._state = self.home / "state"
         self._token = secrets.token_urlsafe(32)
-        self._installed_in = ""
+        self._applied = ""
         self._certificate, self._key = keys.loopback_certificate()
         self.server = f"https://{LOOPBACK}:{self._port}"
         self.credentials = kube.Credentials(self.server, f"Bearer {self._token}", Tls(authority=self._certificate))
@@ -170,9 +170,10 @@ class ControlPlane:
         namespace = settings.namespace
         if settings.leader_election.resource_namespace != namespace:
             return self.kubeconfig  # The chart has no rights in a second namespace.
-        if self._installed_in != namespace:
-            self._must("apply", "--server-side", "--validate=false", "-f-", stdin=account.manifests(namespace))
-            self._installed_in = namespace
+        manifests = account.manifests(namespace, tuple(settings.integrations.external_frameworks))
+        if manifests != self._applied:
+            self._must("apply", "--server-side", "--force-conflicts", "--validate=false", "-f-", stdin=manifests)
+            self._applied = manifests
             self.kubeconfig_of(namespace, account.NAME)
         return self._state / f"{namespace}.{account.NAME}.kubeconfig"
 
