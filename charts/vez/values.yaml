@@ -20,6 +20,8 @@ configuration: |
     - ray.io/raycluster
     - ray.io/rayjob
     - trainer.kubeflow.org/trainjob
+# More RBAC rules: get, list and watch for each external framework.
+extraRules: []
 # Create a Policy, once, in a cluster that has never had Kueue.
 defaultPolicy: true
 # One decides, and all serve the webhooks.
