@@ -134,3 +134,11 @@ def test_the_command_reads_standard_input(text, status):
     done = subprocess.run(command, input=text, capture_output=True, text=True)
     assert done.returncode == status
     assert "is not valid YAML" in done.stderr if status == 2 else json.loads(done.stdout)["ok"] == (status == 0)
+
+
+def test_a_cron_job_is_judged_by_the_job_that_it_makes(check):
+    template = "  jobTemplate:\n    metadata:\n      labels:\n        kueue.x-k8s.io/queue-name: gpu\n"
+    text = f"{FLEET}---\napiVersion: batch/v1\nkind: CronJob\nmetadata: {{name: nightly}}\nspec:\n{template}"
+    [finding] = check(text).findings
+    assert (finding.name, finding.line) == ("nightly-", text.count("\n"))
+    assert "did you mean gpus?" in finding.message

@@ -45,15 +45,16 @@ async def kueue_webhooks(client: kube.Client) -> list[Json]:
     return [each for each in found if from_dict(each, Registration).is_kueues]
 
 
-async def kueue_deployments(client: kube.Client, webhooks: list[Json]) -> list[Json]:
-    """Where its webhooks lead to a Service, only those of that namespace."""
+async def kueue_deployments(client: kube.Client, webhooks: list[Json], home: str | None = None) -> list[Json]:
+    """Only those of the namespace that its webhooks lead to, or else of the one where it was last seen, if known."""
     homes = {dig(hook, "clientConfig", "service", "namespace") for each in webhooks for hook in each["webhooks"]}
-    found = await listed(client, DEPLOYMENT, labels="control-plane=controller-manager")
-    return [each for each in found if _is_kueue(each) and (homes <= {None} or each["metadata"]["namespace"] in homes)]
+    home = next(filter(None, homes), home)
+    return list(filter(_is_kueue, await listed(client, DEPLOYMENT, home, "control-plane=controller-manager")))
 
 
 def _is_kueue(deployment: Json) -> bool:
-    named = dig(deployment, "metadata", "labels", "app.kubernetes.io/name") == "kueue"
+    metadata = deployment["metadata"]
+    named = metadata["labels"].get("app.kubernetes.io/name") == "kueue" and metadata["name"].endswith("-manager")
     return named or any(_KUEUE_IMAGE.search(each.get("image", "")) for each in _pod(deployment)["containers"])
 
 

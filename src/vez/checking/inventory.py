@@ -7,7 +7,7 @@ from vez.api import kinds, labels, names, review
 from vez.api.kinds import Kind
 from vez.api.model import Model, from_dict, without_nulls
 from vez.api.verdict import Verdict, nearest, show
-from vez.checking.findings import Finding, Json, Subject
+from vez.checking.findings import Finding, Json, Subject, entries
 
 M = TypeVar("M", bound=Model)
 
@@ -29,7 +29,7 @@ class Inventory:
 
     def add(self, subject: Subject) -> Iterator[Finding]:
         if (kind := _KNOWN.get((subject.group, subject.kind))) is None:
-            yield from _unknown(subject)
+            yield from self.add(_job_of(subject)) if subject.kind == "CronJob" else _unknown(subject)
             return
         key = (subject.namespace or self._namespace if kind.namespaced else "", subject.name)
         earlier = self._names.setdefault(kind, {}).get(key)
@@ -78,6 +78,14 @@ class Inventory:
                 labels.check_object_name(subject.name, "metadata.name", verdict)
         body["metadata"]["name"] = subject.name
         return body
+
+
+def _job_of(cron: Subject) -> Subject:
+    """The Job that it would make."""
+    template, where = entries(cron.get("spec", "jobTemplate")), cron.where
+    metadata = entries(template.get("metadata")) | {"generateName": f"{cron.name}-", "namespace": cron.namespace}
+    body = {"apiVersion": kinds.JOB.api_version, "kind": kinds.JOB.name, "metadata": metadata}
+    return Subject(body | {"spec": template.get("spec")}, where and (lambda field: where(f"spec.jobTemplate.{field}")))
 
 
 def _unknown(subject: Subject) -> Iterator[Finding]:

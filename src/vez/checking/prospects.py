@@ -1,5 +1,6 @@
 """The warnings that the webhooks draw from the rest of the cluster, drawn here from the objects at hand."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -38,10 +39,8 @@ def find(inventory: Inventory, config: Configuration) -> Iterator[Finding]:
             if kind is kinds.WORKLOAD and model.status.admission:
                 continue
             verdict = Verdict()
-            try:
+            with contextlib.suppress(ValueError):  # It needs an object that is not at hand, such as a runtime.
                 advise(model, None, verdict)
-            except ValueError as error:
-                verdict.refuse("spec", f"cannot be queued: {error}")
             yield from (each for each in subject.findings(verdict) if not each.message.startswith(elsewhere))
 
 

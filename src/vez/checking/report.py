@@ -53,4 +53,4 @@ def _judge(subjects: list[Subject], configurations: list[Mounted], inventory: In
 
 
 def _place(finding: Finding) -> object:
-    return finding.file, finding.subject, finding.field
+    return finding.file, finding.line or finding.subject, finding.field.removeprefix("spec.jobTemplate.")

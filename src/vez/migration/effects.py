@@ -1,0 +1,35 @@
+"""What the controller that takes over would do at once, by an engine that is built from the cluster."""
+
+import dataclasses
+import math
+
+from vez.api.config import Configuration
+from vez.api.policy import Policy
+from vez.api.reservation import Reservation
+from vez.inquiry.change import AffectedJob
+from vez.inquiry.cluster import Cluster
+from vez.outlook.present import runs
+from vez.outlook.rehearsal import Effort, Rehearsal
+
+
+def at_once(whole: Cluster, config: Configuration, *, as_kueue: bool) -> tuple[list[AffectedJob], list[AffectedJob]]:
+    """The jobs that start, and those that are evicted. Without Policies and Reservations it decides as Kueue does."""
+    objects = [each for each in whole.snapshot.objects if not (as_kueue and isinstance(each, Policy | Reservation))]
+    snapshot = dataclasses.replace(whole.snapshot, config=config, objects=objects, histories={})
+    entries = {entry.spec.key: entry for entry in snapshot.entries}
+    run = Rehearsal(snapshot, dict.fromkeys(entries, math.inf), Effort(math.inf)).play(())
+    jobs = {each.key: each for each in whole.records.jobs}
+
+    def affected(key: str, cause: str | None = None, by: str | None = None) -> AffectedJob:
+        other = f"{jobs[by].namespace}/{jobs[by].ref.name}" if by in jobs and by else None
+        return AffectedJob(jobs[key].namespace, jobs[key].ref.name, entries[key].spec.gpus, cause, other)
+
+    starts = [affected(key) for key in run.starts if key in run.ends and not runs(entries[key])]
+    evicts = [
+        affected(key, each.preemption.reason, each.preemption.preemptor)
+        if each.preemption
+        else affected(key, each.reason)
+        for key, each in run.evictions.items()
+        if runs(entries[key])
+    ]
+    return starts, evicts
