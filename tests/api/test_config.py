@@ -43,21 +43,25 @@ def test_a_file_from_windows(tmp_path: Path) -> None:
     assert usage.resource_weights == {"memory": 1e-9, "cpu": 2}
 
 
+def test_a_v1beta1_file_keeps_its_meaning(tmp_path: Path) -> None:
+    old = HEAD.replace("v1beta2", "v1beta1")
+    assert load(tmp_path, old).readiness is None and load(tmp_path, HEAD).readiness.timeout == 1800
+    assert load(tmp_path, old + "waitForPodsReady: {enable: true, timeout: 1m}\n").readiness.timeout == 60
+
+
 def test_each_setting_without_effect_is_named(tmp_path: Path) -> None:
     text = """\
 waitForPodsReady: {timeout: 10m}
 multiKueue: {}
-integrations: {frameworks: [batch/job, pod]}
+integrations: {frameworks: [batch/job, pod, ray.io/rayservice]}
 resources: {transformations: [{input: mig, outputs: {gpu: 0.5}}]}
-metrics: {bindAddress: ":8080", enableClusterQueueResources: true}
+metrics: {bindAddress: ":8080", customLabels: [{name: team}]}
 featureGates: {PriorityBoost: true}
 """
     assert [warning.partition(":")[0] for warning in config.unsupported(load(tmp_path, HEAD + text))] == [
-        "waitForPodsReady",
         "multiKueue",
-        "integrations.frameworks (pod)",
-        "resources.transformations",
-        "metrics.enableClusterQueueResources",
+        "integrations.frameworks (ray.io/rayservice)",
+        "metrics.customLabels",
         "featureGates.PriorityBoost",
     ]
 
@@ -67,7 +71,7 @@ featureGates: {PriorityBoost: true}
     [
         ("", "is empty"),
         ("kind: ConfigMap\n", ":1: is a ConfigMap"),
-        (HEAD.replace("v1beta2", "v1beta1"), ':1: apiVersion is "config.kueue.x-k8s.io/v1beta1"'),
+        (HEAD.replace("v1beta2", "v1"), ':1: apiVersion is "config.kueue.x-k8s.io/v1"'),
         (HEAD + "---\n" + HEAD, ":4: a second document"),
         (HEAD + "fairsharing: {}\n", ":3: fairsharing: unknown field; did you mean fairSharing?"),
         (HEAD + "fairSharing: {}\n", ":3: fairSharing.preemptionStrategies: list"),

@@ -195,6 +195,8 @@ def test_every_kueue_kind_has_a_crd_with_a_status_where_kueues_has_one() -> None
         "WorkloadPriorityClass",
         "Policy",
         "Reservation",
+        "Pause",
+        "Boost",
         "PolicyMemory",
         "QueueReport",
     }

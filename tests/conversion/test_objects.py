@@ -132,7 +132,7 @@ def test_files_are_read_as_v1beta2_and_keep_their_lines(tmp_path):
 def test_a_crd_has_v1beta1_only_with_a_webhook_and_stores_v1beta2():
     for crd in crds.definitions():
         versions = {version["name"]: version["storage"] for version in crd["spec"]["versions"]}
-        if kinds.BY_NAME[crd["spec"]["names"]["kind"]] in crds.IN_V1BETA1:
+        if kinds.BY_NAME[crd["spec"]["names"]["kind"]] in kinds.KUEUE_KINDS:
             assert versions == {"v1beta2": True, "v1beta1": False}
             assert crd["spec"]["conversion"]["strategy"] == "Webhook"
         else:
@@ -158,8 +158,3 @@ def test_a_configuration_keeps_its_switches_and_its_old_defaults(old, new):
     body = whole("Configuration", old, "config.kueue.x-k8s.io/v1beta1")
     v1beta1.upgrade_configuration(body)
     assert body == whole("Configuration", new, "config.kueue.x-k8s.io/v1beta2")
-
-
-def test_workloads_have_one_version_so_that_no_admission_calls_the_webhook():
-    [crd] = [each for each in crds.definitions() if each["spec"]["names"]["kind"] == "Workload"]
-    assert [version["name"] for version in crd["spec"]["versions"]] == ["v1beta2"]

@@ -18,8 +18,7 @@ POD_SETS = [{"name": "main", "count": 3, "template": {"spec": {"containers": [{"
 
 
 @pytest.fixture
-async def client(control_plane, monkeypatch):
-    monkeypatch.setattr(crds, "IN_V1BETA1", kinds.KUEUE_KINDS)  # As in Kueue's own CRDs.
+async def client(control_plane):
     async with control_plane.connect() as client:
         await install.install_crds(client)
         yield client

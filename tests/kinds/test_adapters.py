@@ -9,7 +9,7 @@ from vez.api.core import decode_template, pod_requests
 from vez.api.frameworks import trainer
 from vez.api.model import from_dict, to_dict
 from vez.controller import jobs
-from vez.controller.jobs.base import Shape
+from vez.controller.jobs.suspendable import Shape
 from vez.controller.jobs.trainjob import TrainJob
 from vez.sandbox.fleet import GPU
 

@@ -118,6 +118,7 @@ class PodSpec(Model, kw_only=True):
     runtime_class_name: str = ""
     restart_policy: str = ""
     termination_grace_period_seconds: int | None = None
+    active_deadline_seconds: int | None = None
 
     def required_terms(self) -> tuple[NodeSelectorTerm, ...]:
         """The required node affinity: a node must match one of these terms, if there are any."""
@@ -183,6 +184,7 @@ def _raise_to(total: dict[str, int], floor: dict[str, int]) -> None:
 
 class PodStatus(Model, kw_only=True):
     phase: str = ""
+    message: str = ""
     conditions: list[Condition] = []
     start_time: Timestamp | None = None
 

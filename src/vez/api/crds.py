@@ -20,10 +20,6 @@ CONVERSION_PATH = "/convert"
 _NO_CONTROLLER_YET = {"service": {"namespace": "kube-system", "name": "vez-has-not-started"}}
 """Until a controller starts, v1beta1 fails with this name in the message. With no webhook it would go unconverted."""
 
-IN_V1BETA1 = frozenset(kinds.KUEUE_KINDS) - {kinds.WORKLOAD}
-"""The API server keeps a watch cache for each version of a CRD, served or not, and fills it by calling the webhook on
-every write. Queues can afford that, while for Workloads it would slow every admission."""
-
 
 def definitions(webhook: Json = _NO_CONTROLLER_YET) -> list[Json]:
     """Every CRD that vez needs, ready to be created. `webhook` is a clientConfig without a path."""
@@ -45,7 +41,7 @@ def definition(served: Served, webhook: Json = _NO_CONTROLLER_YET) -> Json:
         },
         "versions": [_version(served, kind.version, copy.deepcopy(schema.of(kind.model)))],
     }
-    if kind in IN_V1BETA1:
+    if kind in kinds.KUEUE_KINDS:
         metadata["annotations"] = {CONVERSION_ANNOTATION: "true"}
         spec["versions"].append(_older_version(served))
         spec["conversion"] = conversion(webhook)

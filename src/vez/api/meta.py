@@ -3,7 +3,7 @@
 # ruff: noqa: RUF012 (msgspec gives each instance its own empty list or dict)
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated
+from typing import Annotated, Any
 
 from vez.api.model import LABEL_KEY, Model, Schema, Timestamp, Value, keyed_by, one_of
 
@@ -35,6 +35,12 @@ class ObjectMeta(Model, kw_only=True):
     def controller(self) -> OwnerReference | None:
         """The one owner that manages this object, if any."""
         return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+def is_stale(candidate: Any, known: Any) -> bool:
+    """Whether a version of an object is older than the one known, as a watch's is when a reply overtakes it."""
+    new, old = candidate.metadata.resource_version, known.metadata.resource_version
+    return bool((len(new), new) < (len(old), old))
 
 
 class Condition(Model, kw_only=True, omit_defaults=False):

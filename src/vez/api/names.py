@@ -36,6 +36,7 @@ POD_INDEX_OFFSET_ANNOTATION = f"{GROUP}/pod-index-offset"
 
 # On a Workload.
 JOB_UID_LABEL = f"{GROUP}/job-uid"
+COMPONENT_ANNOTATION = f"{GROUP}/component-workload-index"
 PRIORITY_BOOST_ANNOTATION = f"{GROUP}/priority-boost"
 
 TOPOLOGY_GATE = f"{GROUP}/topology"

@@ -11,7 +11,7 @@ from msgspec import Raw, field
 
 from vez.api import names
 from vez.api.core import Toleration
-from vez.api.meta import Conditions, ObjectMeta
+from vez.api.meta import Conditions, ObjectMeta, OwnerReference
 from vez.api.model import (
     Count,
     Int32,
@@ -286,6 +286,20 @@ class Workload(Model, kw_only=True):
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: WorkloadSpec = field(default_factory=WorkloadSpec)
     status: WorkloadStatus = field(default_factory=WorkloadStatus)
+
+    @property
+    def owner(self) -> OwnerReference | None:
+        """The object that it was made for. A group of pods has none."""
+        sharers = [each for each in self.metadata.owner_references if each.kind != "Pod"]
+        return self.metadata.controller or (sharers[0] if len(sharers) == 1 else None)
+
+    @property
+    def known_as(self) -> tuple[str, str]:
+        """The kind and name of its job, or else its own. The groups of a LeaderWorkerSet have their numbers added."""
+        if (owner := self.owner) is None:
+            return self.kind, self.metadata.name
+        number = self.metadata.annotations.get(names.COMPONENT_ANNOTATION)
+        return owner.kind, f"{owner.name}-{number}" if number else owner.name
 
     @property
     def reclaimed(self) -> dict[str, int]:

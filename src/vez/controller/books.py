@@ -13,15 +13,15 @@ from msgspec.structs import replace
 from vez.api import names, times
 from vez.api.config import Configuration
 from vez.api.core import Pod
-from vez.api.meta import find_condition
+from vez.api.meta import find_condition, is_stale
 from vez.api.policy import Policy
 from vez.api.workload import Workload
-from vez.controller import compose, transitions, translate
+from vez.controller import transitions, translate
 from vez.controller.defaults import Defaults, LimitRange, RuntimeClass
+from vez.controller.groups import Groups
 from vez.controller.jobs.base import Job
-from vez.controller.mirror import is_stale
 from vez.controller.ticket import Booking, Eviction, Offer, Ticket
-from vez.controller.transitions import since as since
+from vez.controller.transitions import since
 from vez.engine import Engine
 from vez.engine.spec import Admission, Admit, Decision, Evict, Lateness, WorkloadSpec
 
@@ -41,6 +41,7 @@ class Books:
         self.engine = engine
         self.config = config or Configuration()
         self.defaults = Defaults()
+        self.groups = Groups(self.config.integrations.frameworks, self.file_job)
         self.wake: Callable[[Ticket], None] = lambda _: None
         """Called for a ticket that something other than its own step has changed."""
         self.spared: set[Ticket] = set()
@@ -72,35 +73,33 @@ class Books:
 
     def file_job(self, job: Job, gone: bool = False) -> None:
         """Put a job on the ticket of its Workload. If that is another job's, it waits on a ticket of its own."""
-        metadata = job.metadata
-        former = self._by_job.get(metadata.uid)
-        if former and former.job and is_stale(job, former.job) and not gone:
+        namespace = job.metadata.namespace
+        former = self._by_job.get(job.identity)
+        if former and not gone and not job.supersedes(former.job, ""):
             return
-        ticket = self.ticket(metadata.namespace, job.workload_name)
-        if ticket.workload and ticket.workload.metadata.owner_references:
-            taken = not compose.may_use(job, ticket.workload)
-        else:
-            taken = ticket.job is not None and ticket is not former
-        if taken:
-            ticket = self.ticket(metadata.namespace, f"unplaced-{metadata.uid}")
+        ticket = self.ticket(namespace, job.workload_name)
+        workload = ticket.workload
+        unclaimed = workload is None or not workload.metadata.owner_references
+        if (workload and not job.may_use(workload)) or (unclaimed and ticket.job and ticket is not former):
+            ticket = self.ticket(namespace, f"unplaced-{job.identity}")
         self.wake(ticket)
         if former and former is not ticket:
             self.wake(former)
             self.see_job(former, None)
-        if gone:
-            self.see_job(ticket, None)
-            ticket.job_gone = metadata.uid
-        else:
+        if not gone:
             self.see_job(ticket, job)
+        elif ticket.job is None or ticket is former:
+            self.see_job(ticket, None)
+            ticket.job_gone = job.identity
 
     def see_job(self, ticket: Ticket, job: Job | None) -> None:
         known = ticket.job
-        if known and (job is None or job.metadata.uid != known.metadata.uid):
-            self._by_job.pop(known.metadata.uid, None)
-            ticket.job_gone = known.metadata.uid
+        if known and (job is None or job.identity != known.identity):
+            self._by_job.pop(known.identity, None)
+            ticket.job_gone = known.identity
             known = ticket.job = None
-        if job and job.metadata.uid != ticket.job_gone and not (known and is_stale(job, known)):
-            ticket.job, self._by_job[job.metadata.uid] = job, ticket
+        if job and job.supersedes(known, ticket.job_gone):
+            ticket.job, self._by_job[job.identity] = job, ticket
             self._refresh(ticket)
 
     def forget(self, ticket: Ticket) -> None:
@@ -220,8 +219,7 @@ class Books:
         elif booking is None or (booking.admission != admission and not _continues(booking, workload)):
             preemptor = transitions.preemptor_of(workload) if evicted else None
             self.engine.restore(ticket.spec, translate.read_admission(workload), began, evicted, preemptor)
-            ended = bool(ticket.job and ticket.job.outcome)
-            ticket.booking, ticket.eviction = Booking(admission, True, began, reclaimed, ended), None
+            ticket.booking, ticket.eviction = Booking(admission, True, began, reclaimed), None
         elif (booking.admission, booking.reclaimed) != (admission, reclaimed):
             booking.admission, booking.reclaimed, booking.moving_to = admission, reclaimed, None
             self.engine.rebook(ticket.key, translate.read_admission(workload))
@@ -309,9 +307,10 @@ class Books:
 
     def see_pod(self, pod: Pod, gone: bool = False) -> Ticket | None:
         """Returns the ticket that the pod belongs to."""
-        metadata = pod.metadata
+        self.groups.see_pod(pod, gone)
+        metadata, gone = pod.metadata, gone or pod.terminal
         ticket = self._by_pod.get(metadata.uid)
-        if ticket is None and (name := metadata.annotations.get(names.WORKLOAD_ANNOTATION)):
+        if ticket is None and not gone and (name := metadata.annotations.get(names.WORKLOAD_ANNOTATION)):
             ticket = self._by_pod[metadata.uid] = self.ticket(metadata.namespace, name)
         if gone:
             if ticket:
@@ -331,8 +330,8 @@ class Books:
 
     def see_known_pod(self, pod: Pod, gone: bool = False) -> None:
         """From a reply, which must not bring back a pod that the watch has seen go."""
-        if pod.metadata.uid in self._by_pod:
-            self.see_pod(pod, gone or pod.terminal)
+        if pod.metadata.uid in self._by_pod or self.groups.knows(pod):
+            self.see_pod(pod, gone)
 
     def count_pod(self, pod: Pod, ticket: Ticket | None) -> None:
         if pod.spec.node_name:

@@ -7,11 +7,14 @@ from msgspec.structs import replace
 
 from vez.api import names
 from vez.api.core import PriorityClass, decode_template, pod_requests
-from vez.api.meta import ObjectMeta, OwnerReference
+from vez.api.meta import ObjectMeta
+from vez.api.pods import is_held
 from vez.api.queues import ResourceFlavor
-from vez.api.workload import PodSet, PriorityClassRef, Workload, WorkloadSpec, parse_int
+from vez.api.workload import Admission, PodSet, PodSetAssignment, PriorityClassRef, Workload, WorkloadSpec, parse_int
 from vez.controller import templates
-from vez.controller.jobs.base import Job, Shape
+from vez.controller.jobs.base import Job
+from vez.controller.jobs.gated import GatedJob
+from vez.controller.jobs.suspendable import Shape, SuspendableJob
 from vez.controller.patches import Json
 
 
@@ -24,12 +27,14 @@ def workload_for(job: Job, priority: Priority, copied_labels: Iterable[str] = ()
     """Raises ValueError if one of the job's labels or annotations is malformed."""
     owner = job.metadata
     labels = {key: owner.labels[key] for key in copied_labels if key in owner.labels}
+    marks = job.marks()
     metadata = ObjectMeta(
         name=job.workload_name,
         namespace=owner.namespace,
-        labels={**labels, names.JOB_UID_LABEL: owner.uid},
+        labels=labels | marks.labels,
+        annotations=marks.annotations,
         finalizers=[names.RESOURCE_IN_USE_FINALIZER],
-        owner_references=[_reference(job)],
+        owner_references=job.owners(),
     )
     spec = WorkloadSpec(
         pod_sets=job.pod_sets(),
@@ -41,27 +46,10 @@ def workload_for(job: Job, priority: Priority, copied_labels: Iterable[str] = ()
     return Workload(metadata=metadata, spec=spec)
 
 
-def _reference(job: Job) -> OwnerReference:
-    return OwnerReference(
-        api_version=job.kind.api_version,
-        kind=job.kind.name,
-        name=job.metadata.name,
-        uid=job.metadata.uid,
-        controller=True,
-        block_owner_deletion=True,
-    )
-
-
 def adoption(job: Job, workload: Workload) -> Json:
     """The change to a Workload's metadata that makes the job its owner."""
-    others = [each for each in workload.metadata.owner_references if each.uid != job.metadata.uid]
-    return {"labels": {names.JOB_UID_LABEL: job.metadata.uid}, "ownerReferences": [*others, _reference(job)]}
-
-
-def may_use(job: Job, workload: Workload) -> bool:
-    """Whether a Workload of the job's name is not another job's."""
-    owner = workload.metadata.controller
-    return owner is None or owner.uid == job.metadata.uid
+    owners = {each.uid: each for each in (*workload.metadata.owner_references, *job.owners())}
+    return {"labels": job.marks().labels, "ownerReferences": list(owners.values())}
 
 
 def queue_name(job: Job) -> str:
@@ -93,16 +81,36 @@ def same_class(job: Job, workload: Workload) -> bool:
     return job.metadata.labels.get(names.PRIORITY_CLASS_LABEL, "") == class_name(workload)
 
 
-def same_request(job: Job, workload: Workload) -> bool:
-    """Whether a job that is not started asks for what its Workload says, priority aside."""
+def same_terms(job: Job, workload: Workload) -> bool:
     spec = workload.spec
-    if job.prebuilt:
-        return list(map(_size, job.pod_sets())) == list(map(_size, spec.pod_sets))
-    return (
-        queue_name(job) == spec.queue_name
-        and _time_limit(job) == spec.maximum_execution_time_seconds
-        and list(map(_essence, job.pod_sets())) == list(map(_essence, spec.pod_sets))
-    )
+    return queue_name(job) == spec.queue_name and _time_limit(job) == spec.maximum_execution_time_seconds
+
+
+def same_request(job: SuspendableJob, workload: Workload) -> bool:
+    """Whether a job that is not started asks for what its Workload says, priority aside."""
+    compared = _size if job.prebuilt else _essence
+    same_pods = list(map(compared, job.pod_sets())) == list(map(compared, workload.spec.pod_sets))
+    return same_pods and (bool(job.prebuilt) or same_terms(job, workload))
+
+
+def same_group(job: GatedJob, workload: Workload) -> bool:
+    return [(each.name, _size(each)) for each in job.pod_sets()] == [
+        (each.name, _size(each)) for each in workload.spec.pod_sets
+    ]
+
+
+def covers(workload: Workload, job: GatedJob) -> bool:
+    """Whether a prebuilt Workload has a pod set for each pod that waits, and asks for as much as that pod does."""
+    asked = {each.name: pod_requests(decode_template(each.template).spec) for each in workload.spec.pod_sets}
+    needs = ((job.role(pod, workload), pod_requests(pod.spec)) for pod in job.live if is_held(pod))
+    return all(role in asked and all(asked[role].get(k, 0) >= v for k, v in need.items()) for role, need in needs)
+
+
+def assignment(admission: Admission, pod_set: str) -> PodSetAssignment:
+    for each in admission.pod_set_assignments:
+        if each.name == pod_set:
+            return each
+    raise ValueError(f"the admission has nothing for the pod set {pod_set}")
 
 
 def _size(pod_set: PodSet) -> object:
@@ -116,7 +124,7 @@ def _essence(pod_set: PodSet) -> object:
     return pod_set.name, pod_set.count, pod_set.min_count, metadata.labels, metadata.annotations, template.spec
 
 
-def within_admission(job: Job, workload: Workload) -> bool:
+def within_admission(job: SuspendableJob, workload: Workload) -> bool:
     """Whether a started job still has the size that it was admitted with."""
     assert workload.status.admission is not None
     granted = {each.name: each.count for each in workload.status.admission.pod_set_assignments}
@@ -129,21 +137,19 @@ def within_admission(job: Job, workload: Workload) -> bool:
 def admitted_shapes(job: Job, workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> list[Shape]:
     """Raises ValueError if the admission cannot be applied to the pod sets."""
     assert workload.status.admission is not None
-    assignments = {each.name: each for each in workload.status.admission.pod_set_assignments}
     shapes = []
     pod_sets = workload.spec.pod_sets
     if job.prebuilt:  # Its Workload may describe it only roughly.
         pod_sets = [replace(each, template=own.template) for each, own in zip(pod_sets, job.pod_sets(), strict=True)]
     for pod_set in pod_sets:
-        if (assignment := assignments.get(pod_set.name)) is None:
-            raise ValueError(f"the admission has nothing for the pod set {pod_set.name}")
-        used = [flavors[name] for name in sorted(set(assignment.flavors.values()))]
-        template = templates.for_start(workload, pod_set, assignment, used)
-        shapes.append(Shape(template, assignment.count or None if pod_set.min_count else None))
+        granted = assignment(workload.status.admission, pod_set.name)
+        used = [flavors[name] for name in sorted(set(granted.flavors.values()))]
+        template = templates.for_start(workload, pod_set, granted, used)
+        shapes.append(Shape(template, granted.count or None if pod_set.min_count else None))
     return shapes
 
 
-def original_shapes(job: Job, workload: Workload | None) -> list[Shape]:
+def original_shapes(job: SuspendableJob, workload: Workload | None) -> list[Shape]:
     """What a stopped job goes back to. Without its Workload, only our own marks can be told from the user's."""
     if job.started_as != job.workload_name:
         return []

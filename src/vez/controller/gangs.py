@@ -46,7 +46,11 @@ class Gangs:
             return Step(partial(self._record_move, booking=booking))
         gated = sum(map(pinning.is_gated, pods))
         booking.running |= gated < len(pods) or bool(booking.promised)
-        pins = pinning.pins(pods, workload, booking.admission, booking.promised) if gated else []
+        pins = (
+            pinning.pins(pods, workload, booking.admission, booking.promised) + _anywhere(pods, booking)
+            if gated
+            else []
+        )
         unbound = _unbound(pods, booking) if gated < len(pods) else []
         if not pins and not unbound:
             return None
@@ -80,8 +84,7 @@ class Gangs:
         if unbound:
             self.unbound.add(ticket)
         awaited = {*map(_host, unbound), *(dict(pin).get(names.HOSTNAME_LABEL) for _, pin in pins)}
-        node = self._books.engine.misplaced(ticket.key)
-        if node is None or node not in awaited:
+        if (node := self._books.engine.misplaced(ticket.key, awaited)) is None:
             return None
         if moved := self._books.replace_node(ticket, node):
             booking.moving_to = translate.moved(booking.admission, moved)
@@ -124,6 +127,16 @@ def name_some(pods: list[str]) -> str:
 
 def _host(pod: Pod) -> str | None:
     return pod.spec.node_selector.get(names.HOSTNAME_LABEL)
+
+
+def _anywhere(pods: Sequence[Pod], booking: Booking) -> list[tuple[Pod, Pin]]:
+    """The gated pods whose flavor has no topology."""
+    free = {each.name for each in booking.admission.pod_set_assignments if each.topology_assignment is None}
+    return [
+        (pod, ())
+        for pod in pods
+        if free and pinning.is_gated(pod) and pod.metadata.labels.get(names.POD_SET_LABEL) in free
+    ]
 
 
 def _unbound(pods: Sequence[Pod], booking: Booking) -> list[Pod]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from vez.api import frameworks, kinds, names, review
+from vez.api import frameworks, kinds, names, pods, review
 from vez.api.config import Configuration
 from vez.api.kinds import Kind
 from vez.api.meta import LabelSelector, LabelSelectorRequirement
@@ -15,7 +15,8 @@ FIELD_MANAGER = "vez-controller"
 """What the leader signs its writes with."""
 
 # A Policy or a Reservation is kept in Git. Our other settings are somebody's act, and record whose.
-_SIGNED = (kinds.WORKLOAD, *(kind for kind in kinds.VEZ_SETTINGS if kind not in (kinds.POLICY, kinds.RESERVATION)))
+_SIGNED = (kinds.WORKLOAD, kinds.BOOST)
+_OPTIONAL = {"failurePolicy": "Ignore", "timeoutSeconds": 1}
 
 
 def definitions(config: Configuration, username: str) -> tuple[list[Json], list[Json]]:
@@ -42,8 +43,9 @@ def definitions(config: Configuration, username: str) -> tuple[list[Json], list[
         _hook("defaults", webhooks.DEFAULTS, review.DEFAULTED_KINDS, ["CREATE"], everywhere),
         _hook("submitter", webhooks.SUBMITTER, _SIGNED, ["CREATE", "UPDATE"], everywhere, stamps),
         # It only saves work, so no Workload waits long for it.
-        _hook("slim", webhooks.SLIM, [kinds.WORKLOAD], ["CREATE"], everywhere, ours)
-        | {"failurePolicy": "Ignore", "timeoutSeconds": 1},
+        _hook("slim", webhooks.SLIM, [kinds.WORKLOAD], ["CREATE"], everywhere, ours) | _OPTIONAL,
+        # A pause must be possible while no controller answers, so that none starts to decide.
+        _hook("pauses", webhooks.SUBMITTER, [kinds.PAUSE], ["CREATE", "UPDATE"], everywhere, stamps) | _OPTIONAL,
     ]
     for adapter in jobs.adapters(config.integrations.frameworks):
         wanted = f"!({ours}) && ({creates} || !{deleting} || {forges})"
@@ -52,9 +54,25 @@ def definitions(config: Configuration, username: str) -> tuple[list[Json], list[
         if frameworks.CRON_JOB in adapter.reads:
             cron = [frameworks.CRON_JOB]
             mutating.append(_hook("cronjobs", webhooks.SUBMITTER, cron, ["CREATE", "UPDATE"], managed, stamps))
+    for kind in frameworks.SERVICE_KINDS:
+        if kind.model.framework in config.integrations.frameworks:
+            wanted = f"{creates} || !{deleting}"
+            mutating.append(_hook(kind.plural, webhooks.SERVICES, [kind], ["CREATE", "UPDATE"], managed, wanted))
+    if jobs.gated_kinds(config.integrations.frameworks):
+        # The pods of a job that has started are by far the most, and need nothing.
+        new = f"!({_has('object', 'annotations', names.WORKLOAD_ANNOTATION)} && has(object.metadata.ownerReferences))"
+        new = "true" if config.manage_jobs_without_queue_name else new
+        queued = " || ".join(_has(each, "labels", pods.MANAGED_LABEL) for each in ("object", "oldObject"))
+        edited = f"!{deleting} && ({queued}) && !({_same('labels')} && {_same('annotations')})"
+        wanted = f"!({ours}) && ({creates} ? {new} : {edited})"
+        mutating.append(_hook("pods", webhooks.PODS, [kinds.POD], ["CREATE", "UPDATE"], managed, wanted))
     wanted = f"!({ours}) && ({creates} || !{deleting} && ({edits}))"
-    judged = (*kinds.KUEUE_KINDS, *kinds.VEZ_SETTINGS)
-    return mutating, [_hook("validation", webhooks.VALIDATION, judged, ["CREATE", "UPDATE"], everywhere, wanted)]
+    judged = (*kinds.KUEUE_KINDS, *(kind for kind in kinds.VEZ_SETTINGS if kind is not kinds.PAUSE))
+    validating = [
+        _hook("validation", webhooks.VALIDATION, judged, ["CREATE", "UPDATE"], everywhere, wanted),
+        _hook("pauses", webhooks.VALIDATION, [kinds.PAUSE], ["CREATE", "UPDATE"], everywhere, wanted) | _OPTIONAL,
+    ]
+    return mutating, validating
 
 
 def _hook(
@@ -84,6 +102,10 @@ def _hook(
 
 def _metadata(version: str, field: str) -> str:
     return f"(has({version}.metadata.{field}) ? {version}.metadata.{field} : {{}})"
+
+
+def _has(version: str, field: str, key: str) -> str:
+    return f"('{key}' in {_metadata(version, field)})"
 
 
 def _submitter(version: str) -> str:

@@ -8,17 +8,20 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from vez import kube
-from vez.api import kinds
+from vez.api import frameworks, kinds
 from vez.api.config import Configuration
 from vez.api.core import Pod
 from vez.api.kinds import Kind
 from vez.api.workload import Workload
-from vez.controller import compose, jobs, metrics, transitions
+from vez.controller import compose, defaults, jobs, metrics, transitions
 from vez.controller.books import Books, pod_key, stuck_at
 from vez.controller.chores import Chores
 from vez.controller.diary import Diary
 from vez.controller.events import Events
 from vez.controller.gangs import Gangs
+from vez.controller.gating import Gating
+from vez.controller.jobs.gated import GatedJob
+from vez.controller.jobs.suspendable import SuspendableJob
 from vez.controller.lifecycle import Lifecycle
 from vez.controller.mirror import Key, Mirror
 from vez.controller.ownership import Ownership
@@ -98,6 +101,7 @@ class Leader:
             supervision=supervision,
             suspension=Suspension(writer, self._books, steps, self._gangs, self._events),
             events=self._events,
+            gating=Gating(writer, mirror, steps, self._gangs, self._events, self._runner.wake_in),
             adapters=list(self._adapters.values()),
             manages=Ownership(mirror, config).manages,
             wake_in=self._runner.wake_in,
@@ -109,9 +113,9 @@ class Leader:
         """Rebuild the books, then decide and write until cancelled. The mirror must be synced."""
         await self._recall()
         self._mirror.subscriber = self._see
-        self._tally.open()
         try:
             await self._rebuild()
+            self._tally.open()
             async with asyncio.TaskGroup() as tasks:
                 for part in (self._runner, self._queues, self._diary, self._reporter, self._retention, *self._chores):
                     tasks.create_task(part.run())
@@ -150,13 +154,17 @@ class Leader:
                 pause_at = time.monotonic() + _SLICE_SECONDS
         for ticket in self._books.by_key.values():
             ticket.check_priority = True
-            if (job := ticket.job) and job.suspended and ticket.booking and ticket not in self._books.unchecked:
+            job, booking = ticket.job, ticket.booking
+            if job and booking:
+                booking.ended_unseen = job.outcome is not None
+            if isinstance(job, SuspendableJob) and job.suspended and booking and ticket not in self._books.unchecked:
                 # A former leader may have sent its start, which may land at any time.
                 ticket.start_unsettled_at = job.metadata.resource_version
 
     def _everything(self) -> Iterator[tuple[Kind[Any], Key]]:
         """Oldest first, which is the order that a controller that never stopped would have met them in."""
-        for kind in (*_ENGINE_KINDS, *self._adapters, kinds.WORKLOAD, kinds.POD):
+        services = (kind for kind in self._books.groups.kinds if kind is not kinds.POD)
+        for kind in (*_ENGINE_KINDS, *defaults.KINDS, *self._adapters, *services, kinds.WORKLOAD, kinds.POD):
             ages = {key: obj.metadata.creation_timestamp or "" for key, obj in self._mirror.objects(kind).items()}
             yield from ((kind, key) for key in sorted(ages, key=ages.__getitem__))
 
@@ -172,6 +180,10 @@ class Leader:
                 self._books.file_job(self._adapters[kind](obj), gone)
             elif kind in _ENGINE_KINDS:
                 self._see_setting(kind, obj, gone)
+            elif kind in frameworks.SERVICE_KINDS:
+                self._books.groups.see_service(obj, gone)
+            elif kind in defaults.KINDS:
+                self._books.see_defaults(obj, gone)
             elif not gone:
                 self._see_priority_class(obj.metadata.name)
         except ValueError as error:
@@ -192,7 +204,9 @@ class Leader:
         key, deadline = pod_key(pod), stuck_at(pod)
         if timer := self._stuck_timers.pop(key, None):
             timer.cancel()
-        if gone:
+        if pod.terminal and not self._books.groups.knows(pod):
+            self._mirror.forget(kinds.POD, pod.metadata.name, pod.metadata.namespace)
+        if gone or pod.terminal:
             self._wake_blocked()
         elif ticket and deadline and deadline > time.time():
             delay = deadline - time.time() + 0.1
@@ -311,6 +325,8 @@ class Leader:
         job, workload = ticket.job, ticket.workload
         if ticket.pods or self._books.tickets.get((ticket.namespace, ticket.name)) is not ticket:
             return False
+        if isinstance(job, GatedJob):
+            return False  # It goes with its last pod.
         if job and not (job.outcome and self._mirror.has_reached(job.kind, job.obj)):
             return False
         if workload is None:

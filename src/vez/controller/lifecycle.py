@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from vez.api import kinds, names
+from vez.api import pods as marks
 from vez.api.core import decode_template
 from vez.api.meta import find_condition
 from vez.api.workload import Workload
@@ -20,12 +21,14 @@ from vez.controller.books import STOP_TIMEOUT, Books, pod_key
 from vez.controller.chores import Chores
 from vez.controller.events import Events
 from vez.controller.gangs import Gangs, live_pods, name_some
+from vez.controller.handler import Handler
 from vez.controller.jobs.base import Job
+from vez.controller.jobs.gated import GatedJob
+from vez.controller.jobs.suspendable import SuspendableJob
 from vez.controller.mirror import Mirror
 from vez.controller.runner import Step
 from vez.controller.steps import Steps
 from vez.controller.supervision import Supervision
-from vez.controller.suspension import Suspension
 from vez.controller.ticket import Booking, Eviction, Offer, Ticket
 from vez.controller.transitions import holds, since
 
@@ -42,9 +45,10 @@ class Lifecycle:
         steps: Steps,
         gangs: Gangs,
         supervision: Supervision,
-        suspension: Suspension,
+        suspension: Handler,
+        gating: Handler,
         events: Events,
-        adapters: Sequence[type[Job]],
+        adapters: Sequence[type[SuspendableJob]],
         manages: Callable[[Job], bool],
         wake_in: Callable[[Ticket, float], None],
         reasons: Chores,
@@ -56,6 +60,7 @@ class Lifecycle:
         self._gangs = gangs
         self._supervision = supervision
         self._suspension = suspension
+        self._gating = gating
         self._events = events
         self._adapters = {(adapter.kind.api_version, adapter.kind.name): adapter for adapter in adapters}
         self._manages = manages
@@ -65,10 +70,10 @@ class Lifecycle:
 
     def plan(self, ticket: Ticket) -> Step | None:
         self._gangs.forget(ticket)
-        if ticket.job and ticket.workload and not compose.may_use(ticket.job, ticket.workload):
+        if ticket.job and ticket.workload and not ticket.job.may_use(ticket.workload):
             self._books.file_job(ticket.job)
         job, workload = ticket.job, ticket.workload
-        if job and (step := self._suspension.tidy(ticket, job)):
+        if job and (step := self._handler(job).tidy(ticket, job)):
             return step
         if workload is None:
             return self._without_workload(ticket)
@@ -98,19 +103,18 @@ class Lifecycle:
 
     def _without_workload(self, ticket: Ticket) -> Step | None:
         job = ticket.job
-        if job is None or job.outcome or job.metadata.deletion_timestamp or not self._manages(job):
+        if job is None or job.outcome or job.deleted or not self._manages(job):
             return None
         if step := self._stop(ticket):
             return step
-        if ticket.name != job.workload_name and not ticket.warned:
-            ticket.warned = True
+        if ticket.name != job.workload_name and ticket.first_time("WorkloadNameConflict"):
             message = f"The Workload {job.workload_name} belongs to another job; name another"
             self._events.warning(job.kind, job.metadata, "WorkloadNameConflict", message)
-        return None if job.prebuilt or ticket.name != job.workload_name else self._suspension.compose(ticket, job)
+        return None if job.prebuilt or ticket.name != job.workload_name else self._handler(job).compose(ticket, job)
 
     def _finished(self, ticket: Ticket, workload: Workload) -> Step | None:
         job = ticket.job
-        if job and not job.outcome and not job.metadata.deletion_timestamp and (step := self._stop(ticket)):
+        if job and not job.outcome and not job.deleted and (step := self._stop(ticket)):
             return step
         if not _has_finalizer(workload):
             return None
@@ -120,7 +124,9 @@ class Lifecycle:
         """End a Workload whose job is gone, whether or not the garbage collector comes for it."""
         metadata, owner = workload.metadata, workload.metadata.controller
         if ticket.job:
-            gone = ticket.job.metadata.deletion_timestamp is not None
+            gone = ticket.job.deleted
+        elif self._books.groups.answers_for(workload):
+            gone = True
         elif owner is None:  # A job that is deleted without its dependants takes its owner reference along.
             gone = names.JOB_UID_LABEL in metadata.labels and _has_finalizer(workload) and not metadata.owner_references
         elif (adapter := self._adapters.get((owner.api_version, owner.kind))) and not ticket.standalone:
@@ -133,11 +139,14 @@ class Lifecycle:
             return None
         if metadata.deletion_timestamp and _has_finalizer(workload):
             return Step(self._steps.drop_finalizer)
+        if marks.GROUP_WORKLOAD_ANNOTATION in metadata.annotations:  # The next group may want its name.
+            return None if metadata.deletion_timestamp else Step(self._steps.delete)
         return Step(partial(self._steps.finish, reason="OwnerNotFound", message="Its job was deleted"))
 
     def _deleted(self, ticket: Ticket, workload: Workload) -> Step | None:
-        """Only the Workload was deleted. Its job stops, and then queues again with a new one."""
-        if step := self._stop(ticket):
+        """Only the Workload was deleted."""
+        job = ticket.job
+        if step := self._handler(job).cancel(ticket, job) if job and self._manages(job) else self._stop(ticket):
             return step
         return Step(self._steps.drop_finalizer) if _has_finalizer(workload) and self._has_stopped(ticket) else None
 
@@ -156,7 +165,7 @@ class Lifecycle:
                 return Step(self._steps.delete)
             if step := self._stop(ticket):
                 return step
-            if step := self._suspension.follow(ticket, job, workload) or self._expired(ticket, job, workload):
+            if step := self._handler(job).follow(ticket, job, workload) or self._expired(ticket, job, workload):
                 return step
         if ticket.benched_until:
             if (left := ticket.benched_until - time.time()) > 0:
@@ -174,7 +183,7 @@ class Lifecycle:
         if (left := since(workload, "Evicted") + kept - time.time()) > 0:
             self._wake_in(ticket, left)
             return None
-        return self._suspension.discard(ticket, job)
+        return self._handler(job).discard(ticket, job)
 
     def _reprioritize(self, ticket: Ticket, workload: Workload) -> Step | None:
         job, current = ticket.job, compose.class_name(workload)
@@ -212,7 +221,8 @@ class Lifecycle:
             self._wake_in(ticket, _UNDECIDED_SECONDS)
             return None
         if ticket.explained is None and transitions.says(workload, reason, message):
-            ticket.explained, ticket.warned = kind, True
+            ticket.explained = kind
+            ticket.first_time("Pending")
         if ticket.explained == kind:
             ticket.unexplained = False
             return None
@@ -240,7 +250,7 @@ class Lifecycle:
         if not holds(workload, "Admitted"):
             step = self._stop(ticket)
         elif ticket.job:
-            step = self._suspension.run(ticket, ticket.job, workload, booking)
+            step = self._handler(ticket.job).run(ticket, ticket.job, workload, booking)
         else:
             step = self._gangs.plan(ticket, workload, booking, live_pods(ticket))
         return step or self._reprioritize(ticket, workload) or self._supervision.progress(ticket, workload)
@@ -264,11 +274,14 @@ class Lifecycle:
             message = f"It has not stopped {allowed:.0f} s after its eviction{left_over}; its quota stays in use"
             self._events.warning(kinds.WORKLOAD, workload.metadata, "StopOverdue", message)
 
+    def _handler(self, job: Job) -> Handler:
+        return self._gating if isinstance(job, GatedJob) else self._suspension
+
     def _stop(self, ticket: Ticket) -> Step | None:
-        return self._suspension.stop(ticket, ticket.job) if ticket.job else None
+        return self._handler(ticket.job).stop(ticket, ticket.job) if ticket.job else None
 
     def _has_stopped(self, ticket: Ticket) -> bool:
-        return ticket.job is None or self._suspension.has_stopped(ticket, ticket.job)
+        return ticket.job is None or self._handler(ticket.job).has_stopped(ticket, ticket.job)
 
 
 def _has_finalizer(workload: Workload) -> bool:

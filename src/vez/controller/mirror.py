@@ -5,7 +5,7 @@ charge subscribes, and starts from what it holds. A kind of job whose CRD is mis
 """
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from vez import kube
 from vez.api import frameworks, kinds, names
 from vez.api.kinds import Kind
 from vez.api.model import Model
-from vez.controller import jobs
+from vez.controller import defaults, jobs
 
 M = TypeVar("M", bound=Model)
 
@@ -31,14 +31,14 @@ _ALWAYS = (
     kinds.NAMESPACE,
     kinds.NODE,
     kinds.PRIORITY_CLASS,
-    kinds.POD,
+    *defaults.KINDS,
 )
-# A pod that has ended holds nothing, so it may as well be gone.
-_FIELDS = {kinds.POD.name: "status.phase!=Succeeded,status.phase!=Failed"}
+# A pod that has ended holds nothing, so it may as well be gone, unless pods are jobs.
+_UNENDED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class Mirror:
-    def __init__(self, client: kube.Client, job_kinds: Iterable[Kind[Any]]) -> None:
+    def __init__(self, client: kube.Client, job_kinds: Sequence[Kind[Any]]) -> None:
         self.subscriber: Subscriber | None = None
         self.ended_unqueued: set[str] = set()
         """The UIDs of forgotten jobs that named no queue, whose children may still want one."""
@@ -51,6 +51,7 @@ class Mirror:
         self._waiting: dict[Address, set[Address]] = {}  # And the other way round.
         for kind in _ALWAYS:
             self._watch(kind)
+        self._watch(kinds.POD, fields="" if kinds.POD in job_kinds else _UNENDED)
         for kind in job_kinds:
             self._watch(kind, HTTPStatus.NOT_FOUND)
         self._announced = set(self._watchers)
@@ -61,14 +62,14 @@ class Mirror:
                 self._dependants.setdefault(kind, []).append(adapter.kind)
                 adapter.look_up = self.get
 
-    def _watch(self, kind: Kind[Any], *empty_on: int) -> None:
+    def _watch(self, kind: Kind[Any], *empty_on: int, fields: str = "") -> None:
         if kind not in self._watchers:
             self._watchers[kind] = kube.Watcher(
                 self._client,
                 kind,
                 on_change=partial(self._tell, kind, False),
                 on_delete=partial(self._tell, kind, True),
-                fields=_FIELDS.get(kind.name, ""),
+                fields=fields,
                 empty_on=empty_on,
             )
 
@@ -80,6 +81,10 @@ class Mirror:
 
     def watches(self, kind: Kind[Any]) -> bool:
         return kind in self._watchers
+
+    def lacks(self, kind: Kind[Any]) -> bool:
+        """Whether the cluster had no CRD for one of our own job kinds, when last asked."""
+        return self._watchers[kind].absent and kind not in self._glanced
 
     def expect(self, kind: Kind[Any]) -> bool:
         """An object of this kind is on its way, so its CRD is there by now. Returns whether it is likely to be seen."""
@@ -160,9 +165,3 @@ class Mirror:
             self._stop_waiting((kind, key))
             if self.subscriber is not None and (obj := self.objects(kind).get(key)):
                 self.subscriber(kind, obj, False)
-
-
-def is_stale(candidate: Any, known: Any) -> bool:
-    """Whether a version of an object is older than the one known, as a watch's is when a reply overtakes it."""
-    new, old = candidate.metadata.resource_version, known.metadata.resource_version
-    return bool((len(new), new) < (len(old), old))

@@ -71,6 +71,10 @@ class Ownership:
     async def await_ancestors(self, metadata: ObjectMeta) -> None:
         """For a webhook, which is asked only once: an operator may have seen a job a moment before the mirror does."""
         give_up_at = time.monotonic() + _PATIENCE_SECONDS
+        if (owner := metadata.controller) and (kind := self._owners.get((owner.api_version, owner.kind))):
+            while self._mirror.lacks(kind) and time.monotonic() < give_up_at:
+                self._mirror.expect(kind)
+                await asyncio.sleep(0.05)
         while (unseen := self._ancestry(metadata).unseen) and time.monotonic() < give_up_at:
             if not self._mirror.expect(unseen[0]):
                 return
@@ -82,6 +86,8 @@ class Ownership:
             if owner is None or (kind := self._owners.get((owner.api_version, owner.kind))) is None:
                 break
             if (parent := self.parent(metadata)) is None:
+                if self._mirror.lacks(kind):
+                    break  # The owner is made up, and the garbage collector cannot tell.
                 if owner.uid in self._mirror.ended_unqueued and not self._config.manage_jobs_without_queue_name:
                     break
                 return _Ancestry(unseen=(kind, (metadata.namespace, owner.name)))

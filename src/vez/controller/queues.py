@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from vez import kube
 from vez.api import kinds, names, quantity, times
 from vez.api.kinds import Kind
-from vez.api.meta import Condition
+from vez.api.meta import Condition, is_stale
 from vez.api.model import Model, to_dict
 from vez.api.queues import (
     AdmissionFairSharingStatus,
@@ -31,7 +31,7 @@ from vez.api.workload import Workload
 from vez.controller import translate
 from vez.controller.books import Books
 from vez.controller.chores import Chores
-from vez.controller.mirror import Key, Mirror, is_stale
+from vez.controller.mirror import Key, Mirror
 from vez.controller.patches import Patch, overwrite
 from vez.controller.transitions import Conditions
 from vez.controller.writer import patch_if_unchanged

@@ -159,6 +159,4 @@ class Reporter:
 
 
 def _job_of(ticket: Ticket) -> JobRef:
-    if job := ticket.job:
-        return JobRef(job.kind.name, job.metadata.name)
-    return JobRef(kinds.WORKLOAD.name, ticket.name)
+    return JobRef(*ticket.its_workload.known_as)

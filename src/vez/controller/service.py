@@ -83,7 +83,7 @@ class _Replica:
         self._options = options
         self._probes = probes
         self._adapters = jobs.adapters(config.integrations.frameworks)
-        self._mirror = Mirror(client, [adapter.kind for adapter in self._adapters])
+        self._mirror = Mirror(client, jobs.watched(config.integrations.frameworks))
         self._may_list = asyncio.Event()
         self._election = kube.Election(client, config.leader_election)
         self._rival = Rival(client, config)

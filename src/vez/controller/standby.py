@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import NoReturn
 
-from vez.api import kinds, names
+from vez.api import kinds, names, pods
 from vez.controller import transitions
 from vez.controller.jobs.base import Job
 from vez.controller.mirror import Mirror
@@ -20,6 +20,8 @@ async def stand_by(mirror: Mirror, adapters: Sequence[type[Job]]) -> NoReturn:
 
 def forget_finished(mirror: Mirror, adapters: Sequence[type[Job]]) -> None:
     """Drop the jobs that have ended and the Workloads that are done with, unless one still needs the other."""
+    for pod in [pod for pod in mirror.objects(kinds.POD).values() if pod.terminal and not pods.is_queued(pod.metadata)]:
+        mirror.forget(kinds.POD, pod.metadata.name, pod.metadata.namespace)
     ended, going = {}, set()
     for adapter in adapters:
         for job in map(adapter, mirror.objects(adapter.kind).values()):

@@ -11,6 +11,7 @@ from vez.controller import compose, transitions, translate
 from vez.controller.books import Books
 from vez.controller.events import Events
 from vez.controller.jobs.base import Job
+from vez.controller.jobs.suspendable import SuspendableJob
 from vez.controller.mirror import Mirror
 from vez.controller.patches import Json
 from vez.controller.runner import Step, pause_after
@@ -82,8 +83,7 @@ class Steps:
             ticket.explained = kind
             ticket.explain_after = time.time() + _EXPLANATION_GAPS[min(ticket.explanations, len(_EXPLANATION_GAPS) - 1)]
             ticket.explanations += 1
-            if reason == "Pending" and not ticket.warned:
-                ticket.warned = True
+            if reason == "Pending" and ticket.first_time("Pending"):
                 self._events.warning(kinds.WORKLOAD, workload.metadata, "Pending", message)
 
     async def mark_inactive(self, ticket: Ticket) -> None:
@@ -138,6 +138,9 @@ class Steps:
     async def tell_ready(self, ticket: Ticket, ready: bool) -> None:
         await self._writer.patch_status(ticket, transitions.pods_ready(ticket.its_workload, ready, now()))
 
+    async def tell_short(self, ticket: Ticket, short: bool) -> None:
+        await self._writer.patch_status(ticket, transitions.short_of_pods(ticket.its_workload, short, now()))
+
     async def record(self, ticket: Ticket, status: Json) -> None:
         await self._writer.patch_status(ticket, status)
 
@@ -178,7 +181,7 @@ class Steps:
         if await self._writer.patch_status(ticket, status) and job:
             self._events.routine(job.kind, job.metadata, "FinishedWorkload", f"The Workload {ticket} is finished")
 
-    async def find_owner(self, ticket: Ticket, adapter: type[Job]) -> None:
+    async def find_owner(self, ticket: Ticket, adapter: type[SuspendableJob]) -> None:
         """The watch has not shown the Workload's owner. Ask whether it is late or gone."""
         owner = ticket.its_workload.metadata.controller
         assert owner is not None

@@ -12,6 +12,7 @@ from vez.controller import reclaiming, transitions
 from vez.controller.books import Books
 from vez.controller.chores import Chores
 from vez.controller.gangs import live_pods
+from vez.controller.jobs.pods import PodGroup
 from vez.controller.mirror import Mirror
 from vez.controller.runner import Step
 from vez.controller.steps import Steps
@@ -127,6 +128,8 @@ class Supervision:
         if self._readiness and holds(workload, "Admitted") and job.ready != holds(workload, "PodsReady"):
             # Only the loss of readiness starts a clock.
             return Step(partial(self._steps.tell_ready, ready=job.ready), self._sometime if job.ready else self._soon)
+        if isinstance(job, PodGroup) and job.is_short(workload) != holds(workload, "WaitingForReplacementPods"):
+            return Step(partial(self._steps.tell_short, short=job.is_short(workload)), self._soon)
         return None
 
 

@@ -9,7 +9,7 @@ from vez.controller import compose, transitions
 from vez.controller.books import Books
 from vez.controller.events import Events
 from vez.controller.gangs import OVERBOOKED, Gangs, live_pods
-from vez.controller.jobs.base import Job
+from vez.controller.jobs.suspendable import SuspendableJob
 from vez.controller.patches import Patch
 from vez.controller.runner import Step
 from vez.controller.steps import Steps
@@ -27,18 +27,15 @@ class Suspension:
         self._gangs = gangs
         self._events = events
 
-    def compose(self, ticket: Ticket, job: Job) -> Step | None:
-        """The step that makes its Workload."""
+    def compose(self, ticket: Ticket, job: SuspendableJob) -> Step | None:
         return None if job.stopping else Step(self._steps.create)
 
-    def follow(self, ticket: Ticket, job: Job, workload: Workload) -> Step | None:
-        """The step that brings the Workload of a waiting job up to date."""
+    def follow(self, ticket: Ticket, job: SuspendableJob, workload: Workload) -> Step | None:
         if job.started_as == ticket.name or _agree(ticket, job, workload):
             return None
         return self._steps.mismatch if job.prebuilt else Step(self._steps.follow)
 
-    def run(self, ticket: Ticket, job: Job, workload: Workload, booking: Booking) -> Step | Eviction | None:
-        """What an admitted job needs in order to run, or to go on running."""
+    def run(self, ticket: Ticket, job: SuspendableJob, workload: Workload, booking: Booking) -> Step | Eviction | None:
         if job.stopping:
             return self.stop(ticket, job)
         if job.started_as == ticket.name or (booking.found and not job.suspended):
@@ -49,44 +46,48 @@ class Suspension:
             return self._steps.mismatch if job.prebuilt else _OUT_OF_SYNC
         if booking.found and self._books.engine.overbooked(ticket.key):
             return OVERBOOKED
-        return Step(self._start)
+        return Step(partial(self._start, job=job))
 
-    def _started(self, ticket: Ticket, job: Job, workload: Workload, booking: Booking) -> Step | Eviction | None:
+    def _started(
+        self, ticket: Ticket, job: SuspendableJob, workload: Workload, booking: Booking
+    ) -> Step | Eviction | None:
         if not compose.within_admission(job, workload):
             return _OUT_OF_SYNC
         if not job.suspended:
             return self._gangs.plan(ticket, workload, booking, live_pods(ticket))
         # Its user suspended it, which is not how a job is paused. It may have been moved to another queue meanwhile.
         moved = not job.prebuilt and compose.queue_name(job) != workload.spec.queue_name
-        return _OUT_OF_SYNC if moved else Step(self._start)
+        return _OUT_OF_SYNC if moved else Step(partial(self._start, job=job))
 
-    def stop(self, ticket: Ticket, job: Job) -> Step | None:
+    def stop(self, ticket: Ticket, job: SuspendableJob) -> Step | None:
         """The next write on the way to a job that is suspended and as its user wrote it."""
         # A start that may still land is shut out by any write on the same version. None is sent to a job that is
         # being stopped, and suspending that again would change nothing, not even its version.
         may_start = ticket.start_unsettled_at == job.metadata.resource_version and not job.stopping
         may_run = not job.suspended or may_start
         patch = job.suspend() if may_run else job.restore(compose.original_shapes(job, ticket.workload))
-        return Step(partial(self._stop, patch=patch)) if patch else None
+        return Step(partial(self._stop, job=job, patch=patch)) if patch else None
 
-    def has_stopped(self, ticket: Ticket, job: Job) -> bool:
+    def has_stopped(self, ticket: Ticket, job: SuspendableJob) -> bool:
         # A job's count of active pods lags behind pods that were only just made.
         owners = (owner.uid for pod in live_pods(ticket) for owner in pod.metadata.owner_references)
         return job.suspended and not job.stopping and not job.active and job.metadata.uid not in owners
 
-    def discard(self, ticket: Ticket, job: Job) -> Step | None:
-        """The step that deletes the job."""
+    def cancel(self, ticket: Ticket, job: SuspendableJob) -> Step | None:
+        """It stops, and then queues again with a new Workload."""
+        return self.stop(ticket, job)
+
+    def discard(self, ticket: Ticket, job: SuspendableJob) -> Step | None:
         return Step(self._delete)
 
-    def tidy(self, ticket: Ticket, job: Job) -> Step | None:
-        """What is due whatever its Workload's state."""
+    def tidy(self, ticket: Ticket, job: SuspendableJob) -> Step | None:
         workload = ticket.workload
         if job.prebuilt and workload and not workload.metadata.controller and not job.outcome:
             return Step(self._steps.adopt)
         return None
 
-    async def _start(self, ticket: Ticket) -> None:
-        job, workload = ticket.its_job, ticket.its_workload
+    async def _start(self, ticket: Ticket, job: SuspendableJob) -> None:
+        workload = ticket.its_workload
         admission = workload.status.admission
         assert admission is not None
         resumes = job.started_as == ticket.name
@@ -104,11 +105,11 @@ class Suspension:
         except kube.Uncertain:
             ticket.start_unsettled_at = job.metadata.resource_version
             raise
-        if written and ticket.job and not ticket.job.suspended:
+        if written and isinstance(ticket.job, SuspendableJob) and not ticket.job.suspended:
             self._events.routine(job.kind, job.metadata, "Started", f"Admitted by {admission.cluster_queue}")
 
-    async def _stop(self, ticket: Ticket, patch: Patch) -> None:
-        job, workload = ticket.its_job, ticket.workload
+    async def _stop(self, ticket: Ticket, job: SuspendableJob, patch: Patch) -> None:
+        workload = ticket.workload
         if not job.suspended and not await self._writer.confirm_unadmitted(ticket):
             return
         if await self._writer.patch_job(ticket, patch) and not job.suspended:
@@ -120,7 +121,7 @@ class Suspension:
             self._events.notable(job.kind, job.metadata, "Deleted", "It was deactivated, and its retention has ended")
 
 
-def _agree(ticket: Ticket, job: Job, workload: Workload) -> bool:
+def _agree(ticket: Ticket, job: SuspendableJob, workload: Workload) -> bool:
     """Comparing templates is the dearest part of a plan, so it is done once for a pair of versions."""
     versions = job.version, workload.metadata.uid, workload.metadata.generation
     if ticket.agreed != versions and compose.same_request(job, workload):

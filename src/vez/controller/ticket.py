@@ -76,7 +76,7 @@ class Ticket:
     workload: Workload | None = None
     pods: dict[str, Pod] = field(default_factory=dict)
     job_gone: str = ""
-    """The UID of the last job to go, which no late event or reply may bring back."""
+    """The identity of the last job to go, which no late event or reply may bring back."""
     start_unsettled_at: str = ""
     """The job's version at a start that got no clear answer."""
     deleted_uid: str = ""
@@ -108,9 +108,14 @@ class Ticket:
     """The kind of reason that its status gives, or None if that is not known."""
     explanations: int = 0
     explain_after: float = 0
-    warned: bool = False
+    warned: tuple[str, ...] = ()
     deadline_after: float = 0
     """When the condition about its deadline may next be written."""
+
+    def first_time(self, warning: str) -> bool:
+        first = warning not in self.warned
+        self.warned += (warning,) * first
+        return first
 
     @property
     def its_job(self) -> Job:

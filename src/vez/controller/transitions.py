@@ -141,6 +141,13 @@ def pods_ready(workload: Workload, ready: bool, now: str) -> Json:
     return {"conditions": conditions.all()}
 
 
+def short_of_pods(workload: Workload, short: bool, now: str) -> Json:
+    conditions = _edit(workload, now)
+    reason, message = (eviction_reason(workload) or "PodsFailed", "Some") if short else ("PodsReady", "None")
+    conditions.set("WaitingForReplacementPods", short, reason, f"{message} of its pods must be replaced")
+    return {"conditions": conditions.all()}
+
+
 def _come_back(workload: Workload, conditions: Conditions) -> Json:
     if (old := conditions.get("Requeued")) and old.status == "False":
         reason = _COMEBACKS.get(old.reason.partition("DueTo")[0], "BackoffFinished")

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from vez.api import core, names, quantity, times, workload
+from vez.api import core, frameworks, names, quantity, times, workload
 from vez.api.config import WaitForPodsReady
 from vez.api.meta import ObjectMeta
 from vez.api.quantity import ResourceList
@@ -28,6 +28,8 @@ from vez.engine.spec import (
     WorkloadSpec,
 )
 
+_SERVICES = (frameworks.STATEFUL_SET.name, frameworks.LEADER_WORKER_SET.name, frameworks.RAY_CLUSTER.name)
+
 
 def workload_spec(obj: Workload) -> WorkloadSpec:
     """What the engine needs to know of a Workload. Its key is the UID."""
@@ -36,13 +38,16 @@ def workload_spec(obj: Workload) -> WorkloadSpec:
 
 def with_defaults(obj: Workload, defaults: Defaults) -> tuple[WorkloadSpec, str]:
     """The same, with its pods as the API server would make them, and why it would refuse to, if it would."""
-    namespace, pod_sets, violation = obj.metadata.namespace, [], ""
+    namespace, pod_sets, violation, restarts = obj.metadata.namespace, [], "", False
     for pod_set in obj.spec.pod_sets:
         pod = core.decode_template(pod_set.template).spec
         defaults.fill_in(namespace, pod)
         violation = violation or defaults.violation(namespace, pod)
         pod_sets.append(_pod_set(pod_set, pod))
-    return _spec(obj, tuple(pod_sets)), violation
+        restarts |= pod.restart_policy == "Always"
+    spec, owners = _spec(obj, tuple(pod_sets)), {each.kind for each in obj.metadata.owner_references}
+    serves = not owners.isdisjoint(_SERVICES) or (restarts and "Pod" in owners)
+    return replace(spec, timing=Timing(endless=True)) if serves else spec, violation
 
 
 def bare_spec(obj: Workload) -> WorkloadSpec:
@@ -99,7 +104,7 @@ def for_policy(spec: WorkloadSpec, obj: Workload, job: Job | None, label_keys: I
     timing = Timing(
         declared=_seconds(source.annotations, names.EXPECTED_DURATION_ANNOTATION),
         enforced=min((max(1, limit) for limit in limits if limit is not None), default=None),
-        endless=job is not None and job.serving,
+        endless=job.serving if job else spec.timing.endless,
         checkpoint=_seconds(source.annotations, names.CHECKPOINT_INTERVAL_ANNOTATION),
         deadline=_moment(source, names.DEADLINE_ANNOTATION),
         not_before=_moment(source, names.NOT_BEFORE_ANNOTATION),

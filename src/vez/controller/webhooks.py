@@ -15,13 +15,16 @@ import msgspec
 from aiohttp import web
 
 from vez.api import frameworks, kinds, names, review
+from vez.api import pods as marks
 from vez.api.config import Configuration
 from vez.api.meta import ObjectMeta
 from vez.api.model import Model, from_dict
 from vez.api.review import Verdict
-from vez.controller import compose, jobs
+from vez.controller import compose, gatekeeper, jobs
 from vez.controller.advice import Advisor
 from vez.controller.jobs.base import Defaults, Job
+from vez.controller.jobs.pods import SinglePod
+from vez.controller.jobs.suspendable import SuspendableJob
 from vez.controller.mirror import Mirror
 from vez.controller.ownership import Ownership
 from vez.controller.patches import Json
@@ -29,10 +32,12 @@ from vez.controller.patches import Json
 log = logging.getLogger(__name__)
 
 JOBS, DEFAULTS, SUBMITTER, VALIDATION, SLIM = "/jobs", "/defaults", "/submitter", "/validation", "/slim"
+PODS, SERVICES = "/pods", "/services"
 PROBE = "vez-probe-"
 MAX_BODY_BYTES = 7 * 2**20  # The API server takes objects of up to 3 MiB, and an update brings two.
 
 _REVIEWED = {kind.name for kind in (*review.REVIEWED_KINDS, frameworks.CRON_JOB)}
+_GATED = {adapter.kind.name: adapter for adapter in jobs.GATED}
 _POD_FIELD = re.compile(r"^spec\.template[^:]*")
 
 
@@ -87,13 +92,13 @@ class Webhooks:
             kinds.WORKLOAD.name: advisor.workload,
             kinds.CLUSTER_QUEUE.name: advisor.cluster_queue,
             kinds.RESERVATION.name: advisor.reservation,
-            **dict.fromkeys(self._adapters, self._advise_job),
+            **dict.fromkeys((*self._adapters, *_GATED), self._advise_job),
         }
 
     def application(self) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         judges = {JOBS: self.job, DEFAULTS: self.defaults, SUBMITTER: self.submitter, VALIDATION: self.validation}
-        for path, judge in (judges | {SLIM: self.slim}).items():
+        for path, judge in (judges | {SLIM: self.slim, PODS: self.pod, SERVICES: self.service}).items():
             app.router.add_post(path, partial(self._handle, judge))
         return app
 
@@ -141,6 +146,50 @@ class Webhooks:
             verdict.refuse(f"metadata.labels[{names.QUEUE_LABEL}]", why)
         return patch, verdict
 
+    def pod(self, request: Request) -> Answer:
+        metadata = request.metadata
+        if request.old_object is not None:
+            return _stamp(request), self._judge(request)
+        fields: Defaults = {}
+        if marks.PARENT_ANNOTATION not in metadata.annotations:
+            if (
+                SinglePod.framework not in self._config.integrations.frameworks
+                or (queue := self._queue(metadata)) is None
+            ):
+                return [], Verdict()
+            fields |= queue
+        fields |= gatekeeper.for_pod(metadata, request.object.get("spec") or {})
+        patch = [_set(request.object, path, value) for path, value in fields.items()]
+        return patch + _stamp(request, self._ownership.parent(metadata)), self._judge(request)
+
+    def service(self, request: Request) -> Answer:
+        kind, metadata = _GATED[request.kind.kind].kind, request.metadata
+        if self._mirror.watches(kind):
+            self._mirror.expect(kind)
+        try:
+            service = from_dict(request.object, kind.model)
+            if service.parent not in ("", service.framework):
+                return [], Verdict()
+        except ValueError:
+            return [], self._judge(request)
+        patch = []
+        if (queue := self._queue(metadata, by_default=request.old_object is None)) is not None:
+            patch = [_set(request.object, path, value) for path, value in queue.items()]
+            service.metadata = request.metadata
+            patch += [_set(request.object, path, value) for path, value in gatekeeper.for_service(service).items()]
+            patch += _stamp(request)
+        return patch, self._judge(request)
+
+    def _queue(self, metadata: ObjectMeta, by_default: bool = True) -> Defaults | None:
+        """None unless the object is to be queued itself. Else what gives it its queue, if it names none."""
+        if self._ownership.has_queued_ancestor(metadata):
+            return None
+        if metadata.labels.get(names.QUEUE_LABEL):
+            return {}
+        if by_default and self._has_default_queue(metadata) and not self._ownership.has_queueable_owner(metadata):
+            return {("metadata", "labels", names.QUEUE_LABEL): names.DEFAULT_LOCAL_QUEUE}
+        return {} if self._config.manage_jobs_without_queue_name else None
+
     def _judge(self, request: Request) -> Verdict:
         kind, new, old = request.kind.kind, request.object, request.old_object
         verdict = review.review(kind, new, old, all_queued=self._config.manage_jobs_without_queue_name)
@@ -160,30 +209,26 @@ class Webhooks:
             job.review(verdict)
         advice = Verdict()
         self._advisor.job(job, old, advice)
+        verdict.problems += advice.problems
         # The advisor names the fields of a batch Job.
         is_batch = job.kind is kinds.JOB
         verdict.warnings += [each if is_batch else _POD_FIELD.sub(job.pods_path, each) for each in advice.warnings]
 
     def _read(self, kind: str, obj: Json) -> Any:
-        if adapter := self._adapters.get(kind):
+        if adapter := self._adapters.get(kind) or _GATED.get(kind):
             return adapter(from_dict(obj, adapter.kind.model))
         return from_dict(obj, kinds.BY_NAME[kind].model)
 
-    def _hold(self, adapter: type[Job], obj: Json, metadata: ObjectMeta) -> list[Json]:
+    def _hold(self, adapter: type[SuspendableJob], obj: Json, metadata: ObjectMeta) -> list[Json]:
         """Give a new job its queue, and suspend it. The API server has applied the namespace selector."""
-        queued = bool(_queue_name(obj))
-        by_default = not queued and self._has_default_queue(metadata)
-        by_default = by_default and not self._ownership.has_queueable_owner(metadata)
-        if not (queued or by_default or self._config.manage_jobs_without_queue_name):
+        if (queue := self._queue(metadata)) is None:
             return []
-        fields: Defaults = {adapter.suspend_path: True}
+        fields: Defaults = {adapter.suspend_path: True, **queue}
         with contextlib.suppress(ValueError):  # The review refuses what cannot be read.
             job = self._read(adapter.kind.name, obj)
             if job.exempt:
                 return []
             fields |= job.defaults()
-        if by_default:
-            fields["metadata", "labels", names.QUEUE_LABEL] = names.DEFAULT_LOCAL_QUEUE
         return [_set(obj, path, value) for path, value in fields.items()]
 
     def _has_default_queue(self, job: ObjectMeta) -> bool:

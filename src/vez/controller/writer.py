@@ -116,17 +116,17 @@ class Writer:
         """Returns its new version, if the patch applied."""
         written: Pod | None = await patch_if_unchanged(self.client, kinds.POD, pod, Patch(body, subresource))
         if written is None:
-            await self._reread_pod(pod)
+            await self.reread_pod(pod)
         else:
             self._books.see_known_pod(written)
         return written
 
     async def delete_pod(self, pod: Pod) -> bool:
         deleted = await self._delete_if_unchanged(kinds.POD, pod)
-        await self._reread_pod(pod)
+        await self.reread_pod(pod)
         return deleted
 
-    async def _reread_pod(self, pod: Pod) -> None:
+    async def reread_pod(self, pod: Pod) -> None:
         with contextlib.suppress(kube.NotFound):
             found = await self.client.get(kinds.POD, pod.metadata.namespace, pod.metadata.name)
             if found.metadata.uid == pod.metadata.uid:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 from contextlib import suppress
 from copy import deepcopy
 
@@ -27,7 +28,7 @@ from vez.engine.snapshot import Entry, PodEntry, Snapshot
 from vez.engine.spec import Admission, Amounts, Decision, Lateness, Memory, PodSet, QueueStatus, WorkloadSpec
 from vez.engine.tariff import Tariff
 from vez.engine.usage import Decay
-from vez.engine.workload import State, Workload, lifted
+from vez.engine.workload import Booking, State, Workload, lifted
 
 
 class Engine:
@@ -328,19 +329,20 @@ class Engine:
         nodes = dict.fromkeys(seat.node for seat in workload.booking.seats) if workload else ()
         return [pod for node in nodes for pod in node.pods_in_the_way(key)]
 
-    def misplaced(self, key: str) -> str | None:
+    def misplaced(self, key: str, among: Container[str | None] | None = None) -> str | None:
         """A node that is booked for the workload but could no longer take its pods."""
         workload = self._in_state(key, State.ADMITTED)
         if workload is None:
             return None
         booking = workload.booking
         flavors = [self._catalog.flavors[name] for name, _ in booking.quota if name in self._catalog.flavors]
-        for node, _, pods, index in booking.seats:
+        seats = [seat for seat in booking.seats if among is None or seat.node.name in among]
+        for node, _, pods, index in seats:
             pod_set = workload.spec.pod_sets[index]
             if pods and not any(f.selects(node.labels) and node.accepts(constraints_on(f, pod_set)) for f in flavors):
                 return node.name
         with lifted(self._scheduler.claimants):
-            overfilled = booking.overfilled()
+            overfilled = Booking(booking.queue, {}, seats).overfilled()
         return overfilled.name if overfilled else None
 
     def overbooked(self, key: str) -> bool:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from vez import outlook
 from vez.api import core, kinds, labels, quantity, review, times
 from vez.api.config.settings import NAMESPACE_NAME_LABEL
+from vez.api.incidents import Pause
 from vez.api.manifests import Manifest
 from vez.api.model import from_dict, to_dict, without_nulls
 from vez.api.queues import ClusterQueue, Cohort
@@ -72,6 +73,8 @@ async def change(reader: Reader, namespace: str, manifests: Sequence[Manifest]) 
         whole = await cluster.read(reader)
     except Forbidden as lack:
         raise UserError(f"a change can reach any job, and {lack}") from None
+    if whole.all(Pause):
+        reader.warnings.append("vez is paused, so some starts and evictions would come only after `vez resume`")
     present = {_identity(each): each for each in whole.snapshot.objects}
     # As with kubectl apply, the last manifest of an object wins.
     latest = {_identity_in(each, namespace): each for each in used}

@@ -15,7 +15,7 @@ from vez.api.kinds import Kind
 from vez.api.policy import Policy
 from vez.api.queues import LocalQueue
 from vez.api.verdict import missing
-from vez.controller import recollection
+from vez.controller import defaults, recollection
 from vez.controller.books import Books
 from vez.engine import ClusterObject, Engine
 from vez.engine.snapshot import Snapshot
@@ -71,7 +71,11 @@ async def read(reader: Reader) -> Cluster:
         config = _newest_settings(jobs)
     except ValueError as error:
         raise UserError(f"the settings in a QueueReport cannot be read: {error}; delete that report") from None
-    snapshot = _snapshot(Engine(config, time.time()), objects, jobs, pods)
+    books = Books(Engine(config, time.time()), lambda: None, config)
+    for found in await asyncio.gather(*(reader.list_if_allowed(kind, None) for kind in defaults.KINDS)):
+        for source in found:
+            books.defaults.see(source)
+    snapshot = _snapshot(books, objects, jobs, pods)
     return Cluster(jobs, dataclasses.replace(snapshot, memory=await _memory(reader)))
 
 
@@ -80,9 +84,9 @@ def _newest_settings(jobs: Records) -> Configuration:
     return newest.settings.configuration() if newest else Configuration()
 
 
-def _snapshot(engine: Engine, objects: list[ClusterObject], jobs: Records, pods: list[Pod]) -> Snapshot:
+def _snapshot(books: Books, objects: list[ClusterObject], jobs: Records, pods: list[Pod]) -> Snapshot:
     """Whatever is malformed is left out. The controller reports it."""
-    books = Books(engine, stir=lambda: None)
+    engine = books.engine
     for source in objects:
         with contextlib.suppress(ValueError):
             engine.apply(source)

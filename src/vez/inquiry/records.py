@@ -36,8 +36,7 @@ class Record(NamedTuple):
         if self.job:
             return JobRef(self.job.kind.name, self.job.metadata.name)
         assert self.workload is not None
-        owner = self.workload.metadata.controller
-        return JobRef(owner.kind, owner.name) if owner else JobRef(kinds.WORKLOAD.name, self.workload.metadata.name)
+        return JobRef(*self.workload.known_as)
 
     @property
     def key(self) -> str:

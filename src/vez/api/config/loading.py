@@ -10,6 +10,7 @@ from vez.api import documents, labels, schema, times
 from vez.api.config import settings
 from vez.api.config.settings import Configuration
 from vez.api.model import without_nulls
+from vez.api.v1beta1.configuration import upgrade_configuration
 from vez.api.verdict import Verdict, show
 from vez.errors import UserError
 
@@ -17,10 +18,9 @@ _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _HEADER = f"start the file with `apiVersion: {settings.API_VERSION}` and `kind: Configuration`"
 
 _IGNORED_SECTIONS = {
-    "health": "no probes are served at this address",
     "controller": "one loop handles every kind",
     "tls": "the webhooks take TLS 1.2 or later",
-    "internalCertManagement": "the webhooks have no Service, and their Secret has a fixed name",
+    "internalCertManagement": "the certificate is always its own, and its Service and Secret have fixed names",
     "visibilityServer": "the visibility API is not served",
     "multiKueue": "no job is sent to another cluster",
     "pprofBindAddress": "no profiles are served",
@@ -47,16 +47,12 @@ def unsupported(config: Configuration) -> list[str]:
     """A warning for each setting that was given and that vez does not act on."""
     sections = {field.encode_name: getattr(config, field.name) for field in msgspec.structs.fields(config)}
     ignored = {name: effect for name, effect in _IGNORED_SECTIONS.items() if sections[name]}
-    if others := [name for name in config.integrations.frameworks if name != settings.BATCH_JOB]:
+    if others := [name for name in config.integrations.frameworks if name in settings.MISSING_FRAMEWORKS]:
         ignored[f"integrations.frameworks ({', '.join(others)})"] = "these kinds run without queueing"
-    if config.integrations.external_frameworks:
-        ignored["integrations.externalFrameworks"] = "Jobs that these kinds own are queued like any other"
     if config.resources.device_class_mappings:
         ignored["resources.deviceClassMappings"] = "devices from resource claims are not counted"
-    given, usual = config.metrics or settings.Metrics(), settings.Metrics()
-    for field in msgspec.structs.fields(given):
-        if field.name != "bind_address" and getattr(given, field.name) != getattr(usual, field.name):
-            ignored[f"metrics.{field.encode_name}"] = "Kueue's metrics are not served"
+    if config.metrics and config.metrics.custom_labels:
+        ignored["metrics.customLabels"] = "the metrics have only their usual labels"
     for gate in config.feature_gates:
         if gate != settings.NO_READINESS_GATE:
             ignored[f"featureGates.{gate}"] = "it follows the gate's default in Kueue, where it has the feature"
@@ -79,6 +75,7 @@ def _only_document(path: Path) -> documents.Document:
         raise UserError(f"{document.where()}: is {show(body)}, not a mapping of settings; {_HEADER}")
     if body.get("kind") == "ConfigMap":
         raise UserError(f"{document.where('kind')}: is a ConfigMap; save the Configuration under its data as a file")
+    upgrade_configuration(body)
     for key, expected in (("kind", "Configuration"), ("apiVersion", settings.API_VERSION)):
         if body.get(key) != expected:
             given = "missing" if body.get(key) is None else show(body[key])

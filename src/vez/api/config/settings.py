@@ -31,12 +31,11 @@ FRAMEWORKS = (
     "pod",
     "ray.io/raycluster",
     "ray.io/rayjob",
-    "ray.io/rayservice",
-    "sparkoperator.k8s.io/sparkapplication",
     "statefulset",
     "trainer.kubeflow.org/trainjob",
-    "workload.codeflare.dev/appwrapper",
 )
+MISSING_FRAMEWORKS = ("ray.io/rayservice", "sparkoperator.k8s.io/sparkapplication", "workload.codeflare.dev/appwrapper")
+"""Those of Kueue's that vez does not queue."""
 
 _Text = Annotated[str, Schema(minLength=1)]
 
@@ -65,7 +64,7 @@ class ClientConnection(Model, kw_only=True):
 
 
 class Integrations(Model, kw_only=True):
-    frameworks: Annotated[list[Annotated[str, one_of(*FRAMEWORKS)]], UNIQUE] = field(
+    frameworks: Annotated[list[Annotated[str, one_of(*FRAMEWORKS, *MISSING_FRAMEWORKS)]], UNIQUE] = field(
         default_factory=lambda: [BATCH_JOB]
     )
     external_frameworks: Annotated[list[str], UNIQUE] = []

@@ -3,7 +3,7 @@
 from typing import Any
 
 from vez.api import core
-from vez.api.frameworks import jobset, kubeflow, ray, trainer
+from vez.api.frameworks import jobset, kubeflow, ray, services, trainer
 from vez.api.kinds import Kind, M
 
 
@@ -22,6 +22,11 @@ PADDLE_JOB = _kind(kubeflow.PaddleJob, "kubeflow.org/v1")
 JAX_JOB = _kind(kubeflow.JAXJob, "kubeflow.org/v1")
 MPI_JOB = _kind(kubeflow.MPIJob, "kubeflow.org/v2beta1")
 TRAIN_JOB = _kind(trainer.TrainJob, f"{trainer.GROUP}/v1alpha1")
+
+DEPLOYMENT = _kind(services.Deployment, "apps/v1")
+STATEFUL_SET = _kind(services.StatefulSet, "apps/v1")
+LEADER_WORKER_SET = _kind(services.LeaderWorkerSet, "leaderworkerset.x-k8s.io/v1")
+SERVICE_KINDS: tuple[Kind[services.Service], ...] = (DEPLOYMENT, STATEFUL_SET, LEADER_WORKER_SET)
 
 TRAINING_RUNTIME = _kind(trainer.TrainingRuntime, TRAIN_JOB.api_version)
 CLUSTER_TRAINING_RUNTIME = _kind(trainer.ClusterTrainingRuntime, TRAIN_JOB.api_version, namespaced=False)

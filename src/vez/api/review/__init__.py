@@ -8,7 +8,18 @@ from typing import Any
 
 from vez.api import frameworks, kinds, names, schema
 from vez.api.model import from_dict
-from vez.api.review import flavors, incidents, jobs, operators, policies, queues, reservations, templates, workloads
+from vez.api.review import (
+    flavors,
+    incidents,
+    jobs,
+    operators,
+    pods,
+    policies,
+    queues,
+    reservations,
+    templates,
+    workloads,
+)
 from vez.api.review.defaulting import DEFAULTED_KINDS, as_created, defaults
 from vez.api.verdict import Verdict
 
@@ -23,6 +34,7 @@ _RULES: dict[str, Callable[[Any, Verdict], None]] = {
     "Topology": flavors.check_topology,
     "Workload": workloads.check_workload,
     "Job": jobs.check_job,
+    "Pod": pods.check_pod,
     "Policy": policies.check_policy,
     "Reservation": reservations.check_reservation,
     **incidents.RULES,
@@ -35,12 +47,15 @@ _UPDATE_RULES: dict[str, Callable[[Any, Any, Verdict], None]] = {
     "Topology": flavors.check_topology_update,
     "Workload": workloads.check_workload_update,
     "Job": jobs.check_job_update,
+    "Pod": pods.check_pod_update,
+    **{kind.name: pods.check_service_update for kind in frameworks.SERVICE_KINDS},
     **dict.fromkeys(frameworks.BY_NAME, operators.check_job_update),
     **incidents.UPDATE_RULES,
 }
 
-_JOB_KINDS = (kinds.JOB, *frameworks.JOB_KINDS)
+_JOB_KINDS = (kinds.JOB, kinds.POD, *frameworks.JOB_KINDS, *frameworks.SERVICE_KINDS)
 REVIEWED_KINDS: tuple[kinds.Kind[Any], ...] = (*kinds.KUEUE_KINDS, *kinds.VEZ_SETTINGS, *_JOB_KINDS)
+_BY_NAME = {kind.name: kind for kind in REVIEWED_KINDS}
 
 
 def review(
@@ -55,7 +70,7 @@ def review(
     metadata = new.get("metadata")
     if isinstance(metadata, dict) and metadata.get("deletionTimestamp"):
         return Verdict()
-    kind = frameworks.BY_NAME.get(kind_name) or kinds.BY_NAME[kind_name]
+    kind = _BY_NAME.get(kind_name) or kinds.BY_NAME[kind_name]
     verdict = Verdict()
     current = _examine(kind, new, verdict, all_queued)
     if old is not None:
@@ -78,9 +93,14 @@ def _examine(kind: kinds.Kind[Any], obj: dict[str, Any], verdict: Verdict, all_q
     if verdict.problems:
         return None
     decoded = _decode(kind, obj, verdict)
-    if decoded is not None and kind in frameworks.JOB_KINDS:
-        operators.check_job(decoded, verdict, all_queued or names.QUEUE_LABEL in decoded.metadata.labels)
-    elif decoded is not None and kind.name in _RULES:
+    if decoded is None:
+        return None
+    queued = all_queued or names.QUEUE_LABEL in decoded.metadata.labels
+    if kind in frameworks.JOB_KINDS:
+        operators.check_job(decoded, verdict, queued)
+    elif kind in frameworks.SERVICE_KINDS:
+        pods.check_service(decoded, verdict, queued)
+    elif kind.name in _RULES:
         _RULES[kind.name](decoded, verdict)
     return decoded
 

@@ -1,21 +1,22 @@
 """The interface of a job kind.
 
-An adapter wraps one version of one object. It answers questions about it and words patches for it, and does no I/O:
-the controller sends each patch, wraps the reply and asks again.
+An adapter wraps one version of one job, answers questions about it, and does no I/O. It extends `SuspendableJob` or
+`GatedJob`, by how its kind is held back.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from vez.api import frameworks, names
-from vez.api.core import PodTemplateSpec
 from vez.api.kinds import Kind
-from vez.api.meta import Condition, ObjectMeta
+from vez.api.meta import Condition, ObjectMeta, OwnerReference, is_stale
 from vez.api.verdict import Verdict
-from vez.api.workload import PodSet
-from vez.controller.patches import Patch
+from vez.api.workload import PodSet, Workload
+
+_SHARING_KINDS = ("Pod", frameworks.STATEFUL_SET.name, frameworks.LEADER_WORKER_SET.name)
+"""They own their Workloads without being their controllers."""
 
 Defaults = dict[tuple[str, ...], object]
 """Values by the way to their fields."""
@@ -33,20 +34,15 @@ class Outcome(NamedTuple):
         return next((cls(each.type == success, each.message, each.last_transition_time) for each in ends), None)
 
 
-class Shape(NamedTuple):
-    """What one pod set of a job should look like."""
-
-    template: PodTemplateSpec
-    pods: int | None
-    """None leaves the job's own count alone."""
+class Marks(NamedTuple):
+    labels: dict[str, str]
+    annotations: dict[str, str]
 
 
 class Job(ABC):
     kind: ClassVar[Kind[Any]]
     framework: ClassVar[str]
     """Its name in `integrations.frameworks`."""
-    suspend_path: ClassVar[tuple[str, ...]]
-    """The way to the flag that holds the job back, which the webhook sets."""
     reads: ClassVar[tuple[Kind[Any], ...]] = ()
     """The other kinds that the controller must be allowed to read for it."""
     built_from: ClassVar[tuple[Kind[Any], ...]] = ()
@@ -61,6 +57,32 @@ class Job(ABC):
     def metadata(self) -> ObjectMeta:
         metadata: ObjectMeta = self.obj.metadata
         return metadata
+
+    @property
+    def identity(self) -> str:
+        """It is the same in every version, and can be a part of a name."""
+        return self.metadata.uid
+
+    @property
+    def deleted(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    def supersedes(self, known: "Job | None", gone: str) -> bool:
+        """Whether it is news beside the version that is known, and the identity of the last job to go."""
+        return self.identity != gone and not (known and is_stale(self, known))
+
+    def owners(self) -> list[OwnerReference]:
+        """Those of its Workload."""
+        return [reference_to(self.kind, self.metadata, controls=True)]
+
+    def marks(self) -> Marks:
+        """What its Workload says about it."""
+        return Marks({names.JOB_UID_LABEL: self.metadata.uid}, {})
+
+    def may_use(self, workload: Workload) -> bool:
+        """Whether the Workload of its name is not another job's."""
+        others = (each for each in workload.metadata.owner_references if each.uid != self.metadata.uid)
+        return not any(each.controller or each.kind in _SHARING_KINDS for each in others)
 
     @cached_property
     def workload_name(self) -> str:
@@ -79,6 +101,11 @@ class Job(ABC):
     def serving(self) -> bool:
         """Whether it runs until it is deleted, so that no plan may count on its ending."""
         return False
+
+    @property
+    def time_limit(self) -> int | None:
+        """The seconds of running after which its own controller ends it."""
+        return None
 
     @property
     def exempt(self) -> bool:
@@ -113,12 +140,8 @@ class Job(ABC):
 
     @property
     @abstractmethod
-    def suspended(self) -> bool: ...
-
-    @property
-    @abstractmethod
-    def active(self) -> bool:
-        """Whether its own controller still counts pods that run. Terminating ones do not count."""
+    def suspended(self) -> bool:
+        """Whether it is held back."""
 
     @property
     @abstractmethod
@@ -130,37 +153,21 @@ class Job(ABC):
     def outcome(self) -> Outcome | None:
         """How it ended, if it has."""
 
-    @property
-    @abstractmethod
-    def started_as(self) -> str | None:
-        """The name of the Workload whose admission its templates carry."""
-
-    @property
-    @abstractmethod
-    def stopping(self) -> bool:
-        """Whether `suspend` has been applied, and `restore` has more to do."""
-
-    @property
-    @abstractmethod
-    def time_limit(self) -> int | None:
-        """The seconds of running after which its own controller ends it."""
-
-    @abstractmethod
     def counts(self) -> list[int]:
         """The pods in each pod set."""
+        return [each.count for each in self.pod_sets()]
 
     @abstractmethod
     def pod_sets(self) -> list[PodSet]:
         """What it asks for, in a stable order. Raises ValueError if an annotation is malformed."""
 
-    @abstractmethod
-    def start(self, shapes: Sequence[Shape]) -> Patch:
-        """The next patch that has it run in these shapes. With none, it goes on as it is."""
 
-    @abstractmethod
-    def suspend(self) -> Patch:
-        """Begin to stop it. This changes the object even if it is suspended already."""
-
-    @abstractmethod
-    def restore(self, shapes: Sequence[Shape]) -> Patch | None:
-        """The next patch that brings a suspended job back to these shapes, or None if there is none to make now."""
+def reference_to(kind: Kind[Any], owner: ObjectMeta, controls: bool = False) -> OwnerReference:
+    return OwnerReference(
+        api_version=kind.api_version,
+        kind=kind.name,
+        name=owner.name,
+        uid=owner.uid,
+        controller=controls,
+        block_owner_deletion=controls,
+    )

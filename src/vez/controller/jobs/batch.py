@@ -6,14 +6,15 @@ from functools import cached_property
 from vez.api import core, frameworks, kinds, names
 from vez.api.workload import PodSet, parse_bool, parse_int, topology_request
 from vez.controller import templates
-from vez.controller.jobs.base import Job, Outcome, Shape
+from vez.controller.jobs.base import Outcome
+from vez.controller.jobs.suspendable import Shape, SuspendableJob
 from vez.controller.patches import Json, Patch
 
 # The API server puts these on the template. They stay on the Job and stay out of the Workload, as under Kueue.
 _GENERATED_LABELS = ("job-name", "controller-uid", "batch.kubernetes.io/controller-uid")
 
 
-class BatchJob(Job):
+class BatchJob(SuspendableJob):
     kind = kinds.JOB
     framework = "batch/job"
     suspend_path = ("spec", "suspend")

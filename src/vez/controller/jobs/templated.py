@@ -13,11 +13,11 @@ from vez.api.frameworks.jobset import JOB_INDEX_LABEL
 from vez.api.model import from_dict, to_dict
 from vez.api.workload import PodSet, topology_request
 from vez.controller import templates
-from vez.controller.jobs.base import Job, Shape
+from vez.controller.jobs.suspendable import Shape, SuspendableJob
 from vez.controller.patches import Json, Patch, difference
 
 
-class TemplatedJob(Job):
+class TemplatedJob(SuspendableJob):
     """Wraps a `frameworks.base.OperatorJob`."""
 
     suspend_path: ClassVar[tuple[str, ...]] = ("spec", "suspend")
@@ -39,15 +39,11 @@ class TemplatedJob(Job):
         # Kueue knows the annotation only on a batch Job, so it leaves it on any other that it starts.
         return self.suspended and names.STOPPING_ANNOTATION in self.metadata.annotations
 
-    @property
-    def time_limit(self) -> int | None:
-        return None
-
     def counts(self) -> list[int]:
         return [role.pods for role in self.roles]
 
     def pod_sets(self) -> list[PodSet]:
-        return [_pod_set(role) for role in self.roles]
+        return [pod_set(role) for role in self.roles]
 
     def start(self, shapes: Sequence[Shape]) -> Patch:
         if shapes and len(shapes) != len(self.roles):
@@ -97,7 +93,7 @@ def first_mark(pod_templates: Iterable[Any]) -> str | None:
     return next(filter(None, marks), None)
 
 
-def _pod_set(role: Role) -> PodSet:
+def pod_set(role: Role) -> PodSet:
     request = topology_request(decode_template(role.template).metadata, role.index_label)
     if request and role.sub_groups is not None:
         request = replace(request, sub_group_index_label=JOB_INDEX_LABEL, sub_group_count=role.sub_groups)

@@ -11,8 +11,9 @@ from vez.api.model import from_dict
 from vez.api.review import operators
 from vez.api.verdict import Verdict, show
 from vez.controller import templates
-from vez.controller.jobs.base import Defaults, Outcome, Shape
+from vez.controller.jobs.base import Defaults, Outcome
 from vez.controller.jobs.jobset import JobSet
+from vez.controller.jobs.suspendable import Shape
 from vez.controller.jobs.templated import first_mark
 from vez.controller.patches import Json
 

@@ -1,0 +1,87 @@
+"""The marks on pods that are queued themselves, because their kind has no suspend flag."""
+
+import hashlib
+import json
+from typing import Any
+
+from vez.api import names
+from vez.api.core import Pod
+from vez.api.meta import ObjectMeta
+from vez.api.workload import parse_int
+
+MANAGED_LABEL = MANAGED_FINALIZER = f"{names.GROUP}/managed"
+PARENT_ANNOTATION = f"{names.GROUP}/pod-suspending-parent"
+"""The framework of the Deployment, StatefulSet or LeaderWorkerSet whose template has it."""
+ROLE_ANNOTATION = f"{names.GROUP}/role-hash"
+GROUP_NAME = f"{names.GROUP}/pod-group-name"
+"""A label or an annotation."""
+GROUP_SIZE_ANNOTATION = f"{names.GROUP}/pod-group-total-count"
+FAST_ADMISSION_ANNOTATION = f"{names.GROUP}/pod-group-fast-admission"
+SERVING_ANNOTATION = f"{names.GROUP}/pod-group-serving"
+RETRIABLE_ANNOTATION = f"{names.GROUP}/retriable-in-group"
+INDEX_LABEL = f"{names.GROUP}/pod-group-pod-index"
+INDEX_SOURCE_ANNOTATION = f"{names.GROUP}/pod-group-pod-index-label"
+TERMINATION_TARGET = "TerminationTarget"
+"""The condition of a pod that the queue is about to delete."""
+
+# On their Workloads.
+GROUP_WORKLOAD_ANNOTATION = f"{names.GROUP}/is-group-workload"
+OWNER_KIND_ANNOTATION = f"{names.GROUP}/job-owner-gvk"
+OWNER_NAME_ANNOTATION = f"{names.GROUP}/job-owner-name"
+
+_PLACING_FIELDS = (
+    "affinity",
+    "nodeSelector",
+    "overhead",
+    "priority",
+    "resourceClaims",
+    "runtimeClassName",
+    "tolerations",
+    "topologySpreadConstraints",
+)
+
+
+def is_queued(metadata: ObjectMeta) -> bool:
+    marked = metadata.labels.get(MANAGED_LABEL) == "true" or MANAGED_FINALIZER in metadata.finalizers
+    return marked or PARENT_ANNOTATION in metadata.annotations
+
+
+def is_held(pod: Pod) -> bool:
+    return any(gate.name == names.ADMISSION_GATE for gate in pod.spec.scheduling_gates)
+
+
+def group_name(metadata: ObjectMeta) -> str:
+    return metadata.annotations.get(GROUP_NAME) or metadata.labels.get(GROUP_NAME, "")
+
+
+def group_size(metadata: ObjectMeta) -> int:
+    """Raises ValueError if it is missing or malformed."""
+    if (size := parse_int(metadata.annotations.get(GROUP_SIZE_ANNOTATION, ""))) < 1:
+        raise ValueError(f"{size} is too few; write the number of pods in the group")
+    return size
+
+
+def shape(spec: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a pod's spec that decide what it takes and where it can go."""
+    fields = {name: spec.get(name) for name in _PLACING_FIELDS}
+    for name in ("containers", "initContainers"):
+        fields[name] = [_container_shape(each) for each in spec.get(name) or ()] or None
+    if (own := spec.get("resources")) is not None:
+        fields["resources"] = own.get("requests")
+    return dict(sorted(fields.items()))
+
+
+def _container_shape(container: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "ports": container.get("ports"),
+        "resources": {"requests": (container.get("resources") or {}).get("requests")},
+    }
+
+
+def role(spec: dict[str, Any]) -> str:
+    """The name of the pod set that such pods of a group share.
+
+    For a spec as the API server sends it, this is Kueue's name too, so a group can replace a pod after a handover.
+    """
+    text = json.dumps({"spec": shape(spec)}, separators=(",", ":"), ensure_ascii=False)
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]

@@ -1,0 +1,46 @@
+"""What the webhooks fill into a queued pod, and into the templates of a service, so that their pods wait. No I/O."""
+
+from vez.api import names
+from vez.api import pods as marks
+from vez.api.core import decode_template
+from vez.api.frameworks import services
+from vez.api.meta import ObjectMeta
+from vez.controller.jobs.base import Defaults
+from vez.controller.patches import Json
+
+_LABELS, _ANNOTATIONS = ("metadata", "labels"), ("metadata", "annotations")
+
+
+def for_pod(metadata: ObjectMeta, spec: Json) -> Defaults:
+    gates = list(spec.get("schedulingGates") or ())
+    gates += [gate for name in (names.ADMISSION_GATE, names.TOPOLOGY_GATE) if (gate := {"name": name}) not in gates]
+    fields: Defaults = {
+        ("spec", "schedulingGates"): gates,
+        (*_ANNOTATIONS, marks.ROLE_ANNOTATION): metadata.annotations.get(marks.ROLE_ANNOTATION) or marks.role(spec),
+    }
+    if marks.PARENT_ANNOTATION not in metadata.annotations:
+        fields[*_LABELS, marks.MANAGED_LABEL] = "true"
+        fields["metadata", "finalizers"] = list(dict.fromkeys((*metadata.finalizers, marks.MANAGED_FINALIZER)))
+    if source := metadata.annotations.get(marks.INDEX_SOURCE_ANNOTATION):
+        fields[*_LABELS, marks.INDEX_LABEL] = metadata.labels.get(source, "")
+    return fields
+
+
+def for_service(service: services.Service) -> Defaults:
+    """Exactly what Kueue fills in, since any other change to a template would replace its pods after a handover."""
+    fields: Defaults = {}
+    own = service.metadata.labels
+    passed_on = {key: own[key] for key in (names.QUEUE_LABEL, names.PRIORITY_CLASS_LABEL) if own.get(key)}
+    for role in service.roles():
+        labels, annotations = {}, {marks.PARENT_ANNOTATION: service.framework}
+        if isinstance(service, services.Deployment):
+            labels = passed_on | {marks.MANAGED_LABEL: "true"}
+        elif isinstance(service, services.LeaderWorkerSet):
+            labels, annotations[marks.SERVING_ANNOTATION] = passed_on, "true"
+            grouped = names.POD_SET_GROUP_ANNOTATION in decode_template(role.template).metadata.annotations
+            if role.name == "worker" and not grouped:
+                annotations[names.POD_INDEX_OFFSET_ANNOTATION] = "1"  # The leader has index 0.
+        template = ("spec", *map(str, role.path))
+        fields |= {(*template, *_LABELS, key): value for key, value in labels.items()}
+        fields |= {(*template, *_ANNOTATIONS, key): value for key, value in annotations.items()}
+    return fields
