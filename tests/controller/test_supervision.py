@@ -193,6 +193,19 @@ async def test_a_check_can_ask_for_a_later_retry_and_can_be_removed(team: Team, 
     await team.started("job")
 
 
+async def test_a_job_queues_only_once_its_admission_gates_are_gone(team: Team, start: Start) -> None:
+    await start()
+    await team.set_up(8)
+    await team.submit("job", annotations={names.ADMISSION_GATED_BY_ANNOTATION: "example.com/data,example.com/cost"})
+    await team.workload("job", has("QuotaReserved", "False", "AdmissionGated"))
+    await team.patch("Job", "job", metadata={"annotations": {names.ADMISSION_GATED_BY_ANNOTATION: "example.com/cost"}})
+    await team.waiting("job", "once example.com/cost has")
+
+    await team.patch("Job", "job", metadata={"annotations": {names.ADMISSION_GATED_BY_ANNOTATION: None}})
+
+    await team.started("job")
+
+
 async def test_pods_that_are_done_give_back_their_quota_and_their_nodes(team: Team, start: Start) -> None:
     controller = await start()
     await add_nodes(team, 2)

@@ -173,7 +173,9 @@ class Books:
         if finished or (workload.metadata.deletion_timestamp and admission is None):
             self._close(ticket, finished=finished and _ran_to_its_end(workload, ticket.booking))
             return
-        if ticket.generation != workload.metadata.generation or ticket.spec is None:
+        gates = workload.metadata.annotations.get(names.ADMISSION_GATED_BY_ANNOTATION, "")
+        if ticket.generation != workload.metadata.generation or ticket.spec is None or gates != ticket.gates:
+            ticket.gates = gates
             self._read(ticket, workload)
         else:
             self._refresh(ticket)
@@ -191,7 +193,7 @@ class Books:
         spec = self._completed(spec, workload, ticket.job)
         if ticket.spec and ticket.spec.active != spec.active:
             ticket.explained = ""
-        ticket.unexplained |= bool(ticket.problem or ticket.spec)
+        ticket.unexplained |= bool(ticket.problem or ticket.gates or ticket.spec)
         ticket.generation = workload.metadata.generation
         self.by_key[spec.key] = ticket
         self._describe(ticket, spec)
@@ -205,7 +207,7 @@ class Books:
 
     def _submit(self, ticket: Ticket) -> None:
         assert ticket.spec is not None
-        sits_out = (ticket.problem or ticket.benched_until) and not ticket.booking
+        sits_out = (ticket.problem or ticket.gates or ticket.benched_until) and not ticket.booking
         self.engine.submit(replace(ticket.spec, active=False) if sits_out else ticket.spec)
 
     def _book(self, ticket: Ticket, workload: Workload) -> None:

@@ -18,6 +18,9 @@ from vez.controller.jobs.suspendable import Shape, SuspendableJob
 from vez.controller.patches import Json
 
 
+_GATES = names.ADMISSION_GATED_BY_ANNOTATION
+
+
 class Priority(NamedTuple):
     source: PriorityClassRef | None = None
     value: int = 0
@@ -32,7 +35,7 @@ def workload_for(job: Job, priority: Priority, copied_labels: Iterable[str] = ()
         name=job.workload_name,
         namespace=owner.namespace,
         labels=labels | marks.labels,
-        annotations=marks.annotations,
+        annotations=marks.annotations | ({_GATES: gates} if (gates := admission_gates(owner)) else {}),
         finalizers=[names.RESOURCE_IN_USE_FINALIZER],
         owner_references=job.owners(),
     )
@@ -50,6 +53,10 @@ def adoption(job: Job, workload: Workload) -> Json:
     """The change to a Workload's metadata that makes the job its owner."""
     owners = {each.uid: each for each in (*workload.metadata.owner_references, *job.owners())}
     return {"labels": job.marks().labels, "ownerReferences": list(owners.values())}
+
+
+def admission_gates(metadata: ObjectMeta) -> str:
+    return metadata.annotations.get(_GATES, "")
 
 
 def queue_name(job: Job) -> str:

@@ -167,6 +167,8 @@ class Lifecycle:
                 return step
             if step := self._handler(job).follow(ticket, job, workload) or self._expired(ticket, job, workload):
                 return step
+            if not job.prebuilt and compose.admission_gates(job.metadata) != ticket.gates:
+                return Step(self._steps.change_gates)
         if ticket.benched_until:
             if (left := ticket.benched_until - time.time()) > 0:
                 self._wake_in(ticket, left)
@@ -215,6 +217,8 @@ class Lifecycle:
             return None
         if ticket.problem:
             kind, reason, message = ticket.problem, "Inadmissible", ticket.problem
+        elif ticket.gates:
+            kind, reason, message = ticket.gates, "AdmissionGated", f"It queues once {ticket.gates} has let it go"
         elif why := self._books.engine.reason(ticket.key):
             kind, reason, message = why.kind, why.condition, str(why)
         else:

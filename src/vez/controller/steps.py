@@ -59,6 +59,10 @@ class Steps:
         if await self._writer.patch_workload(ticket, {"spec": spec}):
             self._events.routine(job.kind, job.metadata, "UpdatedWorkload", f"Updated the Workload {ticket}")
 
+    async def change_gates(self, ticket: Ticket) -> None:
+        gates = {names.ADMISSION_GATED_BY_ANNOTATION: compose.admission_gates(ticket.its_job.metadata) or None}
+        await self._writer.patch_workload(ticket, {"metadata": {"annotations": gates}})
+
     async def change_class(self, ticket: Ticket) -> None:
         source, value = await self._priority(ticket.its_job)
         if ticket.workload:

@@ -88,6 +88,8 @@ class Ticket:
     """The Workload's, when `spec` was read from it."""
     problem: str = ""
     """Why the Workload cannot be read, or its pods would be refused."""
+    gates: str = ""
+    """The controllers that must let it go before it may queue."""
     offer: Offer | None = None
     booking: Booking | None = None
     eviction: Eviction | None = None

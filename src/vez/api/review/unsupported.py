@@ -11,7 +11,6 @@ _PREFIX = f"{names.GROUP}/"
 
 _FEATURES = {
     names.ELASTIC_JOB_ANNOTATION: "elastic jobs",
-    names.ADMISSION_GATED_BY_ANNOTATION: "admission gates",
     names.PRIORITY_BOOST_ANNOTATION: "priority boosts",
 }
 
