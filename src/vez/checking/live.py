@@ -1,11 +1,13 @@
 """A cluster's objects as subjects. It needs nothing of vez to be installed, and writes nothing."""
 
 import asyncio
+import contextlib
 from http import HTTPStatus
 from typing import Any
 
 from vez import kube
 from vez.api import kinds, names
+from vez.api.config import Configuration
 from vez.api.core import AnyObject
 from vez.api.kinds import Kind
 from vez.checking import deployed
@@ -60,3 +62,11 @@ async def kueues_settings(reader: Reader) -> list[deployed.Mounted]:
             raise
         reader.warnings.append(f"Kueue's Configuration is not checked: {error}")
         return []
+
+
+async def vezs_settings(reader: Reader) -> Configuration | None:
+    """As its newest QueueReport tells them, if it has written any."""
+    reports = await reader.list_or_warn(kinds.QUEUE_REPORT, None, "jobs are tried under the default settings")
+    with contextlib.suppress(ValueError):
+        return max(reports, key=lambda each: each.computed or "").settings.configuration()
+    return None

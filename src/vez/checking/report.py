@@ -31,20 +31,24 @@ def of_files(paths: Sequence[Path], namespace: str, warnings: list[str]) -> Repo
 
 
 async def of_cluster(reader: Reader) -> Report:
-    return _judge(await live.read(reader), await live.kueues_settings(reader), Inventory(live=True))
+    subjects, kueues = await live.read(reader), await live.kueues_settings(reader)
+    return _judge(subjects, kueues, Inventory(live=True), await live.vezs_settings(reader))
 
 
-def _judge(subjects: list[Subject], configurations: list[Mounted], inventory: Inventory) -> Report:
-    config, found = Configuration(), list(lacking.find(subjects))
+def _judge(
+    subjects: list[Subject], configurations: list[Mounted], inventory: Inventory, config: Configuration | None = None
+) -> Report:
+    """Jobs are tried under `config`, or else under the first of the configurations."""
+    found = list(lacking.find(subjects))
     for each in configurations:
         if isinstance(each.config, Finding):
             found.append(each.config)
         else:
-            config = each.config
-            found += settings.judge(each.subject, config)
+            config = config or each.config
+            found += settings.judge(each.subject, each.config)
     for subject in subjects:
         found += inventory.add(subject)
-    found += [*references.find(inventory), *fit.find(inventory), *prospects.find(inventory, config)]
+    found += [*references.find(inventory), *fit.find(inventory), *prospects.find(inventory, config or Configuration())]
     # The webhooks also warn of most of what vez lacks.
     lacked = {_place(each) for each in found if each.level == "unsupported"}
     kept = [each for each in dict.fromkeys(found) if each.level != "warning" or _place(each) not in lacked]
