@@ -4,7 +4,7 @@ import asyncio
 import base64
 import copy
 import logging
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from aiohttp import web
 
@@ -12,7 +12,7 @@ from vez import kube
 from vez.api.config import Configuration, Webhook
 from vez.api.config.settings import NAMESPACE_NAME_LABEL, Health
 from vez.api.kinds import Kind
-from vez.api.meta import LabelSelectorRequirement
+from vez.api.meta import LabelSelectorRequirement, ObjectMeta
 from vez.controller import health, installed, registration
 from vez.controller.patches import Json
 from vez.controller.renewal import Renewal
@@ -49,6 +49,15 @@ def adapt(config: Configuration, namespace: str) -> Configuration:
     return config
 
 
+class _Write(NamedTuple):
+    hooks: list[Json]
+    result: ObjectMeta
+
+    def stands(self, wanted: list[Json], seen: ObjectMeta) -> bool:
+        """The watch may be behind our write."""
+        return wanted == self.hooks and seen.uid == self.result.uid and seen.generation <= self.result.generation
+
+
 class ServiceEndpoint:
     """Only the leader registers, since replicas differ in what they would register while an update rolls."""
 
@@ -58,6 +67,7 @@ class ServiceEndpoint:
         self._runner = runner
         self._signposts = signposts
         self._trusted = b""
+        self._written: dict[Kind[Any], _Write] = {}
         self._changed = asyncio.Event()
         self._watchers = registration.watchers(client, self._changed)
         hosts = [installed.host(service, config.namespace) for service in _SERVICES]
@@ -91,6 +101,7 @@ class ServiceEndpoint:
         """Register, and again whenever the authorities change or somebody edits a configuration."""
         for watcher in self._watchers:
             await watcher.synced.wait()
+        self._written.clear()
         complaint, failures = "", 0
         while True:
             self._changed.clear()
@@ -128,8 +139,12 @@ class ServiceEndpoint:
         return ""
 
     async def _write(self, listed: dict[Kind[Any], list[Json]]) -> None:
-        for kind, hooks in listed.items():
-            await self._client.merge_patch(kind, None, installed.NAME, {"webhooks": hooks})
+        """The API server counts even the same webhooks as a change, so what we wrote last is not written again."""
+        for (kind, hooks), watcher in zip(listed.items(), self._watchers, strict=True):
+            last, seen = self._written.get(kind), watcher.objects.get(("", installed.NAME))
+            if not (last and seen and last.stands(hooks, seen.metadata)):
+                reply = await self._client.merge_patch(kind, None, installed.NAME, {"webhooks": hooks})
+                self._written[kind] = _Write(hooks, reply.decode().metadata)
 
     def _registered(self) -> list[registration.Hook]:
         return [hook for watcher in self._watchers for each in watcher.objects.values() for hook in each.webhooks]

@@ -1,0 +1,96 @@
+"""The chart and `vez manifests`, without a cluster."""
+
+import json
+
+import pytest
+import yaml
+
+from tests.packaging.support import CHART, HEADER, helm, objects, vez
+from vez.api import config
+from vez.errors import UserError
+from vez.packaging import chart, plain, values
+from vez.sandbox.control_plane import DEFAULT_CONFIG
+
+EVERYTHING_CHANGED = {
+    "imagePullPolicy": "Always",
+    "imagePullSecrets": [{"name": "pull"}],
+    "configuration": "# {{ not a template }} <é>\n"
+    + yaml.safe_dump(
+        HEADER
+        | {"webhook": {"port": 10250}, "metrics": {"bindAddress": "0"}, "health": {"healthProbeBindAddress": "[::]:9"}}
+    ),
+    "extraRules": [{"apiGroups": ["example.com"], "resources": ["pipelines"], "verbs": ["get", "list", "watch"]}],
+    "defaultPolicy": False,
+    "replicas": 3,
+    "resources": {"requests": {"cpu": None}, "limits": {"memory": "4Gi"}},
+    "nodeSelector": {"pool": "true"},
+    "tolerations": [{"operator": "Exists"}],
+    "priorityClassName": "system-cluster-critical",
+    "observer": {"keep": "90d", "storage": "1Ti", "storageClassName": "fast"},
+    "serviceMonitor": True,
+}
+
+
+def test_the_chart_is_current():
+    found = {str(file.relative_to(CHART)): file.read_text() for file in CHART.rglob("*") if file.is_file()}
+
+    assert found == chart.files(), "run `make chart`"
+
+
+def test_the_sandbox_queues_the_kinds_that_an_install_does():
+    installed = yaml.safe_load(values.usual_configuration())["integrations"]["frameworks"]
+
+    assert sorted(config.load(DEFAULT_CONFIG).integrations.frameworks) == installed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chosen", [{}, EVERYTHING_CHANGED, {"observer": {"enabled": False}}])
+def test_helm_and_vez_manifests_give_the_same_objects(helm_program, tmp_path, chosen):
+    (file := tmp_path / "values.yaml").write_text(json.dumps(chosen | {"image": "vez:1"}))
+    flags = ["--namespace", "123", "--values", file]
+
+    templated = objects(helm(helm_program, tmp_path, "template", "any", CHART, "--no-hooks", *flags))
+
+    assert templated == objects(vez("manifests", *flags))
+    assert (("StatefulSet", "vez-observer") in templated) == chosen.get("observer", {}).get("enabled", True)
+    assert not {kind for kind, _ in templated} & {"CustomResourceDefinition", "Namespace", "Policy"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("setting", "named"), [("replicas=2", "set image"), ("image=a,replicsa=2", "replicsa")])
+def test_helm_refuses_bad_values(helm_program, tmp_path, setting, named):
+    result = helm(helm_program, tmp_path, "template", CHART, "--set", setting)
+
+    assert result.returncode and named in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("replicas: 2", "name an image with --image"),
+        ("image: a\nobserver:\n  stroage: 1Gi", r"values.yaml:3: .*observer.stroage.*did you mean storage\?"),
+        ("image: a\nreplicas: two", "values.yaml:2: replicas: "),
+        ("- image", "one mapping"),
+        ("image: a\nconfiguration: 'kind: Pod'", "values.yaml, in its configuration:1: kind is"),
+        (
+            json.dumps(
+                {"image": "a", "configuration": json.dumps(HEADER | {"health": {"healthProbeBindAddress": "0"}})}
+            ),
+            "a pod needs its probes",
+        ),
+    ],
+)
+def test_vez_manifests_refuses_bad_values(tmp_path, text, complaint):
+    (file := tmp_path / "values.yaml").write_text(text)
+
+    with pytest.raises(UserError, match=complaint):
+        plain.choose("vez-system", None, None, file)
+
+
+def test_a_configuration_is_carried_unchanged(tmp_path):
+    text = "# Ours.\n" + yaml.safe_dump(HEADER | {"namespace": "kueue-system"})
+    (file := tmp_path / "config.yaml").write_text(text, encoding="utf-16")
+
+    rendered = yaml.safe_load_all(plain.as_yaml(plain.render(plain.choose("vez-system", "a", file, None))))
+
+    assert [each["data"] for each in rendered if each["kind"] == "ConfigMap"] == [{"config.yaml": text}]
