@@ -114,7 +114,7 @@ async def test_jobs_are_left_alone_until_the_api_server_has_reached_a_replica(po
     await until(lambda: first.probe("/readyz") == 200)
     await eventually(lambda: hooks(client))
 
-    assert "jobs.vez.dev" not in await hooks(client) and not leads(first)
+    assert await hooks(client) <= {"submitter.vez.dev", "validation.vez.dev"} and not leads(first)
 
     pods.all["first"] = first
     await until(lambda: leads(first))

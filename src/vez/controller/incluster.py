@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 from aiohttp import web
 
 from vez import kube
+from vez.api import kinds
 from vez.api.config import Configuration, Webhook
 from vez.api.config.settings import NAMESPACE_NAME_LABEL, Health
 from vez.api.kinds import Kind
@@ -128,7 +129,7 @@ class ServiceEndpoint:
     async def _register(self, *, proven: bool) -> str:
         """The webhooks of jobs come last: if a firewall keeps the API server from us, they would stop every pod."""
         wanted = await registration.wanted(self._client, self._config, self._address(installed.WEBHOOK_SERVICE))
-        first = {kind: list(filter(_is_probed, listed)) for kind, listed in wanted.items()}
+        first = {kind: _of_workloads(listed) for kind, listed in wanted.items()}
         harmless = {hook["name"] for listed in first.values() for hook in listed}
         is_new = not proven and all(hook.name in harmless for hook in self._registered())
         await self._write(first if is_new else wanted)
@@ -163,5 +164,9 @@ class ServiceEndpoint:
         return known and all(hook.client_config.ca_bundle == self._trusted for hook in self._registered())
 
 
-def _is_probed(hook: Json) -> bool:
-    return hook["clientConfig"]["service"]["path"] in registration.PROBED
+def _of_workloads(hooks: list[Json]) -> list[Json]:
+    """The webhooks that the probe passes through, for Workloads alone."""
+    probed = (hook for hook in hooks if hook["clientConfig"]["service"]["path"] in registration.PROBED)
+    plural = kinds.WORKLOAD.plural
+    narrowed = (hook | {"rules": [rule for rule in hook["rules"] if plural in rule["resources"]]} for hook in probed)
+    return [hook for hook in narrowed if hook["rules"]]
