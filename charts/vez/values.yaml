@@ -10,6 +10,7 @@ configuration: |
   integrations:
     frameworks:
     - batch/job
+    - deployment
     - jobset.x-k8s.io/jobset
     - kubeflow.org/jaxjob
     - kubeflow.org/mpijob
@@ -17,8 +18,11 @@ configuration: |
     - kubeflow.org/pytorchjob
     - kubeflow.org/tfjob
     - kubeflow.org/xgboostjob
+    - leaderworkerset.x-k8s.io/leaderworkerset
+    - pod
     - ray.io/raycluster
     - ray.io/rayjob
+    - statefulset
     - trainer.kubeflow.org/trainjob
 # More RBAC rules: get, list and watch for each external framework.
 extraRules: []

@@ -20,6 +20,9 @@ rules:
 - apiGroups: ['']
   resources: [namespaces, nodes, pods]
   verbs: [list, watch]
+- apiGroups: [apps]
+  resources: [statefulsets]
+  verbs: [list, watch]
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [list, watch]
@@ -39,6 +42,9 @@ rules:
   - topologies
   - workloadpriorityclasses
   - workloads
+  verbs: [list, watch]
+- apiGroups: [leaderworkerset.x-k8s.io]
+  resources: [leaderworkersets]
   verbs: [list, watch]
 - apiGroups: [ray.io]
   resources: [rayclusters, rayjobs]

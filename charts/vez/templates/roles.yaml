@@ -93,6 +93,9 @@ rules:
 - apiGroups: ['']
   resources: [events, limitranges, namespaces, nodes, pods]
   verbs: [get, list, watch]
+- apiGroups: [apps]
+  resources: [statefulsets]
+  verbs: [get, list, watch]
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [get, list, watch]
@@ -112,6 +115,9 @@ rules:
   - topologies
   - workloadpriorityclasses
   - workloads
+  verbs: [get, list, watch]
+- apiGroups: [leaderworkerset.x-k8s.io]
+  resources: [leaderworkersets]
   verbs: [get, list, watch]
 - apiGroups: [node.k8s.io]
   resources: [runtimeclasses]

@@ -15,7 +15,7 @@ from vez.api import kinds, names
 from vez.api.core import AnyObject
 from vez.api.model import from_dict
 from vez.controller import jobs, patches
-from vez.controller.jobs.base import Job
+from vez.controller.jobs.suspendable import SuspendableJob
 from vez.controller.patches import Json
 from vez.packaging import marks
 
@@ -61,7 +61,7 @@ async def strip_templates(client: kube.Client, *, dry_run: bool, keep_running: b
     return Outcome(*(sorted(marks.address(job.kind, job.metadata) for job in each) for each in lists))
 
 
-async def _unfinished(client: kube.Client) -> list[tuple[Job, Json]]:
+async def _unfinished(client: kube.Client) -> list[tuple[SuspendableJob, Json]]:
     found = []
     for adapter in jobs.ADAPTERS:
         for raw in await marks.every(client, adapter.kind, Json):
@@ -72,7 +72,7 @@ async def _unfinished(client: kube.Client) -> list[tuple[Job, Json]]:
     return found
 
 
-def _root(job: Job, by_uid: dict[str, Job]) -> Job:
+def _root(job: SuspendableJob, by_uid: dict[str, SuspendableJob]) -> SuspendableJob:
     """The job whose suspend flag decides for this one."""
     line = [job]
     while (owner := line[-1].metadata.controller) and (parent := by_uid.get(owner.uid)) and parent not in line:
@@ -80,7 +80,7 @@ def _root(job: Job, by_uid: dict[str, Job]) -> Job:
     return line[-1]
 
 
-async def _strip(client: kube.Client, job: Job, dry_run: bool) -> bool:
+async def _strip(client: kube.Client, job: SuspendableJob, dry_run: bool) -> bool:
     """Whether the API server lets us, as the job is now."""
     metadata = job.metadata
     try:
@@ -94,7 +94,7 @@ async def _strip(client: kube.Client, job: Job, dry_run: bool) -> bool:
     return True
 
 
-async def _thaw_and_strip(client: kube.Client, job: Job) -> bool:
+async def _thaw_and_strip(client: kube.Client, job: SuspendableJob) -> bool:
     """Its own controller, or its owner's, takes a moment to stop it."""
     metadata, deadline = job.metadata, time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
@@ -109,7 +109,7 @@ async def _thaw_and_strip(client: kube.Client, job: Job) -> bool:
     return False
 
 
-async def _set_suspended(client: kube.Client, job: Job, suspended: bool) -> None:
+async def _set_suspended(client: kube.Client, job: SuspendableJob, suspended: bool) -> None:
     flag: Any = suspended
     for step in reversed(job.suspend_path):
         flag = {step: flag}

@@ -12,12 +12,13 @@ from vez.api.core import SchedulingGate
 from vez.api.kinds import Kind
 from vez.api.meta import ObjectMeta
 from vez.api.model import Model
+from vez.api.pods import MANAGED_FINALIZER
 from vez.controller.patches import Json
 
 T = TypeVar("T")
 
 GATES = (names.ADMISSION_GATE, names.TOPOLOGY_GATE)
-_FINALIZERS = (names.RESOURCE_IN_USE_FINALIZER, f"{names.GROUP}/managed")
+_FINALIZERS = (names.RESOURCE_IN_USE_FINALIZER, MANAGED_FINALIZER)
 _ATTEMPTS = 10
 
 

@@ -77,7 +77,7 @@ def uninstaller_at_home() -> list[Json]:
 
 
 def observer() -> list[Json]:
-    return allow("list watch", *kinds.KUEUE_KINDS, *kinds.VEZ_SETTINGS, *_FLEET, *_job_kinds())
+    return allow("list watch", *kinds.KUEUE_KINDS, *kinds.VEZ_SETTINGS, *_FLEET, *jobs.watched(FRAMEWORKS))
 
 
 def queue_reader() -> list[Json]:
@@ -91,7 +91,7 @@ def user() -> list[Json]:
 def viewer() -> list[Json]:
     """What a command needs to build an engine of its own."""
     ours = (*kinds.KUEUE_KINDS, *kinds.VEZ_KINDS)
-    return allow(READ, *ours, *_FLEET, *_job_kinds(), *_REQUEST_SOURCES, kinds.PRIORITY_CLASS, kinds.EVENT)
+    return allow(READ, *ours, *_FLEET, *jobs.watched(FRAMEWORKS), *_REQUEST_SOURCES, kinds.PRIORITY_CLASS, kinds.EVENT)
 
 
 def admin() -> list[Json]:

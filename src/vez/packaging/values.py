@@ -8,7 +8,7 @@ import msgspec
 import yaml
 from msgspec import Meta, field
 
-from vez.api import config, documents
+from vez.api import documents
 from vez.api.config import settings
 from vez.api.verdict import show
 from vez.controller import jobs
@@ -18,14 +18,9 @@ from vez.errors import UserError
 
 def usual_configuration() -> str:
     """Every kind of job is on. One whose CRD is missing costs nothing."""
-    frameworks = sorted(filter(_is_supported, settings.FRAMEWORKS))
+    frameworks = sorted(name for name in settings.FRAMEWORKS if jobs.watched([name]))
     body = {"apiVersion": settings.API_VERSION, "kind": "Configuration", "integrations": {"frameworks": frameworks}}
     return yaml.safe_dump(body, sort_keys=False)
-
-
-def _is_supported(framework: str) -> bool:
-    alone = config.Configuration(integrations=config.Integrations(frameworks=[framework]))
-    return bool(jobs.adapters([framework])) or not config.unsupported(alone)
 
 
 def _about(description: str, **limits: Any) -> Meta:
