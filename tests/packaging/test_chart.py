@@ -44,7 +44,7 @@ def test_the_sandbox_queues_the_kinds_that_an_install_does():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("chosen", [{}, EVERYTHING_CHANGED, {"observer": {"enabled": False}}])
+@pytest.mark.parametrize("chosen", [{}, EVERYTHING_CHANGED, {"observer": {"enabled": False}, "resources": None}])
 def test_helm_and_vez_manifests_give_the_same_objects(helm_program, tmp_path, chosen):
     (file := tmp_path / "values.yaml").write_text(json.dumps(chosen | {"image": "vez:1"}))
     flags = ["--namespace", "123", "--values", file]
@@ -70,6 +70,7 @@ def test_helm_refuses_bad_values(helm_program, tmp_path, setting, named):
         ("replicas: 2", "name an image with --image"),
         ("image: a\nobserver:\n  stroage: 1Gi", r"values.yaml:3: .*observer.stroage.*did you mean storage\?"),
         ("image: a\nreplicas: two", "values.yaml:2: replicas: "),
+        ("image: a\nobserver:\n  keep:", "values.yaml:3: observer.keep is empty"),
         ("- image", "one mapping"),
         ("image: a\nconfiguration: 'kind: Pod'", "values.yaml, in its configuration:1: kind is"),
         (

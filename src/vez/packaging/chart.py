@@ -83,6 +83,8 @@ def _schema() -> dict[str, Any]:
     """With `global`, which Helm adds when the chart is a dependency of another."""
     schema = msgspec.json.schema(values.Values)
     schema["$defs"]["Values"]["properties"]["global"] = {"type": "object"}
+    for section in (values.Values, values.Observer):
+        schema["$defs"][section.__name__]["required"] = values.required(section)
     return schema
 
 

@@ -1,8 +1,6 @@
 """The places in an object that depend on the administrator's choices, each in Helm's words and in ours."""
 
-import functools
 import hashlib
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +27,11 @@ class Slot:
 
 
 def value(path: str) -> Slot:
-    return Slot(f".Values.{path}", lambda given: functools.reduce(operator.getitem, path.split("."), given.values))
+    def fill(given: Choices) -> Any:
+        section, _, key = path.rpartition(".")
+        return (given.values[section] if section else given.values).get(key)
+
+    return Slot(f".Values.{path}", fill)
 
 
 def text(pattern: str, inner: Slot) -> Slot:

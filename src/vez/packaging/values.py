@@ -69,6 +69,12 @@ def defaults() -> Json:
     return tree
 
 
+def required(section: type[_Section]) -> list[str]:
+    """The values that a null may not take away."""
+    usual: Json = msgspec.to_builtins(section())
+    return [key for key, value in usual.items() if key == "observer" or not isinstance(value, dict | list | None)]
+
+
 def load(path: Path | None) -> Json:
     """The defaults, with those of a values file laid over them as Helm would."""
     found = documents.read(path) if path else []
@@ -77,9 +83,10 @@ def load(path: Path | None) -> Json:
     document, *others = found
     if others or not isinstance(document.body, dict):
         raise UserError(f"{found[-1].where()}: keep one mapping of values in the file, as in charts/vez/values.yaml")
-    _refuse_unknown(document, document.body, Values, "")
+    _check_keys(document, document.body, Values, "")
+    tree = _overlay(defaults(), document.body)
     try:
-        tree: Json = msgspec.to_builtins(msgspec.convert(_overlay(defaults(), document.body), Values))
+        msgspec.convert(tree, Values)
     except msgspec.ValidationError as error:
         problem, _, at = str(error).partition(" - at `$.")
         at = at.rstrip("`")
@@ -87,15 +94,17 @@ def load(path: Path | None) -> Json:
     return tree
 
 
-def _refuse_unknown(document: documents.Document, given: Json, section: type[_Section], prefix: str) -> None:
+def _check_keys(document: documents.Document, given: Json, section: type[_Section], prefix: str) -> None:
     known = {each.encode_name: each for each in msgspec.structs.fields(section)}
     for key in given:
         if key not in known:
             near = difflib.get_close_matches(str(key), known, 1)
             fix = f"did you mean {near[0]}?" if near else "see charts/vez/values.yaml"
             raise UserError(f"{document.where(f'{prefix}{key}')}: {show(f'{prefix}{key}')} is not a value; {fix}")
+        if given[key] is None and key in required(section):
+            raise UserError(f"{document.where(f'{prefix}{key}')}: {prefix}{key} is empty; give a value, or remove it")
         if known[key].default_factory is Observer and isinstance(given[key], dict):
-            _refuse_unknown(document, given[key], Observer, f"{key}.")
+            _check_keys(document, given[key], Observer, f"{key}.")
 
 
 def _overlay(under: Json, over: Json) -> Json:
