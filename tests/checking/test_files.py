@@ -55,7 +55,6 @@ def test_sound_manifests_have_no_findings_even_in_part(check, text):
         ("nominalQuota: 8", "nominalQuota: 9", "warning", "quota for 9 nvidia.com/gpu, but its nodes have 8"),
         ("    pool: hopper", "    pool: hoper", "warning", 'matches no node; did you mean "hopper"?'),
         ("team: vision", 'kueue.x-k8s.io/elastic-job: "true"', "unsupported", "elastic jobs"),
-        ("team: vision", "kueue.x-k8s.io/admission-gated-by: a.io/b", "unsupported", "admission gates"),
         ("team: vision", "provreq.kueue.x-k8s.io/maxRun: x", "unsupported", "ProvisioningRequest"),
         ("restartPolicy: Never", "resourceClaims: [{name: gpu}]", "unsupported", "Dynamic Resource Allocation"),
     ],
@@ -70,6 +69,7 @@ def test_a_mistake_is_found_once_on_its_line(check, old, new, level, words):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
+        (f"{FLEET}---\napiVersion: apps/v1\nkind: Deployment\n{QUEUED}", 'LocalQueue "q" does not exist'),
         (FLEET.replace("rack: r1, ", ""), "the level rack is no label on 1 of its 1 nodes"),
         (WITHOUT_NODES.replace("nvidia.com/gpu: 4", "nvidia.com/gpu: 9"), "cannot start"),
         (WITHOUT_NODES.replace("topology: rack", "topology: block"), "block"),

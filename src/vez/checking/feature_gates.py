@@ -27,7 +27,7 @@ _OFF_BY_DEFAULT = frozenset(
 )
 # These belong to a feature whose use shows in the objects, or change only metrics, caches and the wording of reasons.
 _HARMLESS = re.compile(
-    r"MultiKueue|DRA|ElasticJobs|Visibility|Spark|RayService|Provisioning|AdmissionGatedBy"
+    r"MultiKueue|DRA|ElasticJobs|Visibility|Spark|RayService|Provisioning"
     r"|Metric|Cach|Vectorized|EquivalenceHashing|UnadmittedWorkloads|Patch|TLSOptions"
 )
 

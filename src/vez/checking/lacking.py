@@ -28,7 +28,6 @@ PROVISIONING = Feature("ProvisioningRequest", "let the autoscaler follow pending
 DRA = Feature("Dynamic Resource Allocation", "count devices as a device plugin's resource, such as nvidia.com/gpu")
 ELASTIC = Feature("elastic jobs", "let the job end, or run it at a fixed size without this annotation")
 VISIBILITY = Feature("the visibility API", "read positions from `vez queue` or the QueueReports, and remove this")
-ADMISSION_GATES = Feature("admission gates", "hold the job with an AdmissionCheck instead, and remove this")
 PREEMPTION_GATES = Feature("preemption gates", "let the job end, or submit it without them")
 CONCURRENT = Feature("concurrent admission", "remove this, and a job keeps the first flavor that it gets")
 
@@ -91,8 +90,6 @@ def _in_job(subject: Subject) -> Iterator[Finding]:
 def _annotated(key: str, text: Any) -> Feature | None:
     if key == names.ELASTIC_JOB_ANNOTATION and text == "true":
         return ELASTIC
-    if key == names.ADMISSION_GATED_BY_ANNOTATION and text:
-        return ADMISSION_GATES
     return PROVISIONING if key.startswith(names.PROVISIONING_ANNOTATION_PREFIX) else None
 
 

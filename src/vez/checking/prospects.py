@@ -2,16 +2,17 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from vez.api import core, kinds
+from vez.api import core, kinds, names, review
 from vez.api.config import Configuration
 from vez.api.config.settings import FRAMEWORKS, NAMESPACE_NAME_LABEL
 from vez.api.kinds import Kind
 from vez.api.meta import Condition, LabelSelector, ObjectMeta
-from vez.api.verdict import Verdict
+from vez.api.verdict import Verdict, missing
 from vez.checking import references
 from vez.checking.findings import Finding
 from vez.checking.inventory import Inventory
@@ -32,6 +33,8 @@ def find(inventory: Inventory, config: Configuration) -> Iterator[Finding]:
     if _queues_are_known(inventory):
         advice[kinds.WORKLOAD] = advisor.workload
         advice |= {adapter.kind: _through(adapter, advisor) for adapter in jobs.adapters(FRAMEWORKS)}
+        for kind in review.REVIEWED_KINDS:
+            advice.setdefault(kind, partial(_has_its_queue, inventory))
     unseen = [] if inventory.live else [kind for kind in kinds.BY_NAME.values() if not inventory.has_any(kind)]
     elsewhere = tuple(f'{kind.name} "' for kind in unseen)
     for kind, advise in advice.items():
@@ -49,6 +52,13 @@ def _queues_are_known(inventory: Inventory) -> bool:
     if not all(map(inventory.is_whole, _QUEUES)):
         return False
     return inventory.live or (inventory.has_any(kinds.LOCAL_QUEUE) and not any(references.dangling(inventory)))
+
+
+def _has_its_queue(inventory: Inventory, model: Any, _: None, verdict: Verdict) -> None:
+    """For pods and what makes them, which no adapter wraps."""
+    name, namespace = model.metadata.labels.get(names.QUEUE_LABEL), model.metadata.namespace
+    if name and name not in (known := inventory.names(kinds.LOCAL_QUEUE, namespace)):
+        verdict.warn(f"metadata.labels[{names.QUEUE_LABEL}]", missing(kinds.LOCAL_QUEUE.name, name, known, namespace))
 
 
 def _through(adapter: type[Job], advisor: Advisor) -> Callable[[Any, None, Verdict], None]:

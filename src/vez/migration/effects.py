@@ -3,9 +3,8 @@
 import dataclasses
 import math
 
+from vez.api import kinds
 from vez.api.config import Configuration
-from vez.api.policy import Policy
-from vez.api.reservation import Reservation
 from vez.inquiry.change import AffectedJob
 from vez.inquiry.cluster import Cluster
 from vez.outlook.present import runs
@@ -13,8 +12,9 @@ from vez.outlook.rehearsal import Effort, Rehearsal
 
 
 def at_once(whole: Cluster, config: Configuration, *, as_kueue: bool) -> tuple[list[AffectedJob], list[AffectedJob]]:
-    """The jobs that start, and those that are evicted. Without Policies and Reservations it decides as Kueue does."""
-    objects = [each for each in whole.snapshot.objects if not (as_kueue and isinstance(each, Policy | Reservation))]
+    """The jobs that start, and those that are evicted. Without vez's own kinds the engine decides as Kueue does."""
+    unread = tuple(kind.model for kind in kinds.VEZ_SETTINGS if as_kueue)
+    objects = [each for each in whole.snapshot.objects if not isinstance(each, unread)]
     snapshot = dataclasses.replace(whole.snapshot, config=config, objects=objects, histories={})
     entries = {entry.spec.key: entry for entry in snapshot.entries}
     run = Rehearsal(snapshot, dict.fromkeys(entries, math.inf), Effort(math.inf)).play(())

@@ -94,7 +94,10 @@ async def _foresee(reader: Reader, migration: Migration, plan: Plan) -> None:
     vez, kueue = migration.vez, migration.kueue
     whole = await cluster.read(Reader(reader.client))  # Its warnings are about QueueReports, which are not used here.
     if plan.to == "vez":
-        in_use = {each.ref.kind.lower() for each in whole.records.jobs if each.workload}
+        workloads = (each.workload for each in whole.records.jobs if each.workload)
+        in_use = {owner.kind.lower() for each in workloads for owner in each.metadata.owner_references}
+        if "pod" in in_use:  # A Deployment's Workloads belong to its pods.
+            in_use.add("deployment")
         plan.obstacles += obstacles.in_the_settings(plan.differences, in_use)
     elif any(whole.all(kind.model) for kind in kinds.VEZ_SETTINGS):
         plan.warnings.append("Kueue ignores Policies and Reservations, and any pause or boost")
