@@ -2,7 +2,7 @@
 
     python -m benchmarks traces --venus PATH --polaris PATH
 
-The traces are not part of the project; docs/traces.md credits them. Both sides of a row get the same flags.
+The traces are not part of the project; docs/reference/traces.md credits them. Both sides of a row get the same flags.
 """
 
 import json

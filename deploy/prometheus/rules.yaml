@@ -1,4 +1,4 @@
-# Alerts for vez, as a Prometheus rule file. docs/monitoring.md explains them.
+# Alerts for vez, as a Prometheus rule file. docs/reference/monitoring.md explains them.
 groups:
   - name: vez
     rules:

@@ -103,7 +103,7 @@ def test_the_address_of_the_metrics(tmp_path: Path, text: str, address: tuple[st
 
 
 def test_the_documented_example_loads_without_warnings(tmp_path: Path) -> None:
-    page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text()
     loaded = load(tmp_path, page.split("```yaml\n")[1].split("```")[0])
     assert loaded.fair_sharing is not None
     assert config.unsupported(loaded) == []

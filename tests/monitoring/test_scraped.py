@@ -175,7 +175,7 @@ async def test_prometheus_answers_every_query_of_the_dashboard_and_knows_all_tha
 
 
 def test_the_docs_name_every_metric():
-    docs = (ROOT / "docs/monitoring.md").read_text()
+    docs = (ROOT / "docs/reference/monitoring.md").read_text()
     short = {family.name.removeprefix("kueue_").removeprefix("local_queue_") for family in (*Counts(), *Levels())}
     assert [name for name in short if not re.search(rf"`(local_queue_)?{name}`", docs)] == []
 

@@ -40,6 +40,13 @@ async def versions(team):
     return [(each["metadata"].get("finalizers"), each["spec"]) for each in found]
 
 
+async def test_the_sandbox_runs_the_controller_under_the_charts_account(team):
+    """The webhooks let the controller's own writes pass, by the name that the API server knows it by."""
+    registered = await team.client.get(kinds.VALIDATING_WEBHOOKS, None, "vez", into=dict)
+
+    assert "system:serviceaccount:kueue-system:vez" in registered["webhooks"][0]["matchConditions"][0]["expression"]
+
+
 async def test_it_refuses_while_a_controller_runs_outside_the_cluster(sandbox, team):
     await team.create("Namespace")
     await team.set_up(8, nodes={fleet.BLOCK: "b1"})

@@ -38,7 +38,7 @@ def test_four_jobs_need_four_gpus_instead_of_eight(name, nodes):
 def test_the_manual_shows_the_real_output():
     result = vez("plan", EXAMPLES / "jobs.csv", *ONE_NODE, PYTHONIOENCODING="utf-8", COLUMNS="100")
     assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout in (EXAMPLES.parents[1] / "docs/plan.md").read_text(encoding="utf-8")
+    assert result.stdout in (EXAMPLES.parents[1] / "docs/reference/plan.md").read_text(encoding="utf-8")
 
 
 def test_too_small_a_fleet_says_who_is_late_and_what_would_do():

@@ -17,7 +17,6 @@ from vez.controller.jobs.gated import GatedJob
 from vez.controller.jobs.suspendable import Shape, SuspendableJob
 from vez.controller.patches import Json
 
-
 _GATES = names.ADMISSION_GATED_BY_ANNOTATION
 
 
