@@ -10,7 +10,7 @@ from vez import kube
 from vez.api import kinds
 from vez.api.config import Configuration
 from vez.controller.leader import Leader
-from vez.controller.mirror import Mirror
+from vez.controller.state.mirror import Mirror
 from vez.sandbox import fleet
 
 Send = Callable[[], Awaitable[Any]]

@@ -1,6 +1,6 @@
 import asyncio
 
-from vez.controller.chores import Chores
+from vez.controller.background.chores import Chores
 
 
 async def test_chores_give_way_only_while_they_are_few() -> None:

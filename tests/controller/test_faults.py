@@ -9,9 +9,11 @@ from tests.controller.in_process import Controller, Fault, Send, add_nodes, make
 from tests.controller.support import Team, assigned_nodes, condition, eventually, has
 from vez import kube
 from vez.api import kinds, names
-from vez.controller import books, install, lifecycle, standby
 from vez.controller.jobs.batch import BatchJob
-from vez.controller.mirror import Mirror
+from vez.controller.lifecycle import next_step
+from vez.controller.replica import bootstrap, standby
+from vez.controller.state import books
+from vez.controller.state.mirror import Mirror
 from vez.sandbox import fleet
 from vez.sandbox.control_plane import ControlPlane
 
@@ -27,7 +29,7 @@ ADMISSION, START = "Admission(", "'suspend': False"
 @pytest.fixture
 async def controller(cluster: ControlPlane, caplog: pytest.LogCaptureFixture) -> AsyncIterator[Controller]:
     async with cluster.connect() as client:
-        await install.install_crds(client)
+        await bootstrap.install_crds(client)
         controller = Controller(client)
         await controller.start()
         yield controller
@@ -37,7 +39,7 @@ async def controller(cluster: ControlPlane, caplog: pytest.LogCaptureFixture) ->
 
 @pytest.fixture
 def impatient(monkeypatch: pytest.MonkeyPatch) -> None:
-    for module in (books, lifecycle):
+    for module in (books, next_step):
         monkeypatch.setattr(module, "STOP_TIMEOUT", 3.0)
 
 

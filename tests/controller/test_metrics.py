@@ -7,7 +7,8 @@ import aiohttp
 import pytest
 
 from vez.api.config import Configuration, Metrics
-from vez.controller import certificate, metrics
+from vez.controller import metrics
+from vez.controller.endpoint import certificate
 from vez.controller.metrics import access
 
 

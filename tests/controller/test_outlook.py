@@ -59,7 +59,7 @@ def forecasters(cluster: ControlPlane) -> list[int]:
     found = []
     for process in Path("/proc").glob("[0-9]*"):
         try:
-            if b"vez.controller.forecaster" in (process / "cmdline").read_bytes():
+            if b"vez.controller.background.forecaster" in (process / "cmdline").read_bytes():
                 found += [int(process.name)] * (bytes(cluster.kubeconfig) in (process / "environ").read_bytes())
         except OSError:
             continue

@@ -12,7 +12,7 @@ from vez.api.workload import (
     Workload,
     WorkloadSpec,
 )
-from vez.controller import pinning
+from vez.controller.workloads import pinning
 
 PLACED = TopologyAssignment.of(["host"], [(("a",), 2), (("b",), 1)])
 GATE = SchedulingGate(name=names.TOPOLOGY_GATE)

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from vez.api import core, names
 from vez.api.config import Configuration
-from vez.controller import rehearsal
-from vez.controller.rehearsal import Rehearsal
+from vez.controller.webhooks import rehearsal
+from vez.controller.webhooks.rehearsal import Rehearsal
 from vez.engine import Engine
 from vez.engine.spec import PodSet, TopologyRequest
 from vez.engine.workload import Workload

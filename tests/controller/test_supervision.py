@@ -12,7 +12,7 @@ import yaml
 from tests.controller.in_process import Controller, add_nodes, make_pod
 from tests.controller.support import Json, Team, assigned_nodes, condition, eventually, has
 from vez.api import config, kinds, names, times
-from vez.controller import install
+from vez.controller.replica import bootstrap
 from vez.sandbox.control_plane import ControlPlane
 from vez.sandbox.fleet import GPU
 
@@ -28,7 +28,7 @@ def cluster(control_plane: ControlPlane) -> ControlPlane:
 async def start(cluster: ControlPlane, team: Team, tmp_path: Path, caplog: pytest.LogCaptureFixture) -> AsyncIterator:
     """Starts a controller with these settings."""
     async with cluster.connect() as client:
-        await install.install_crds(client)
+        await bootstrap.install_crds(client)
         controller = Controller(client)
 
         async def start(**settings: Any) -> Controller:

@@ -11,7 +11,9 @@ from aiohttp import web
 
 from vez import kube
 from vez.api import crds, kinds, names, v1beta1
-from vez.controller import certificate, conversion, install
+from vez.controller.endpoint import certificate
+from vez.controller.replica import bootstrap
+from vez.controller.webhooks import conversion
 
 OLD = {kind.name: dataclasses.replace(kind, version=v1beta1.VERSION) for kind in kinds.KUEUE_KINDS}
 POD_SETS = [{"name": "main", "count": 3, "template": {"spec": {"containers": [{"name": "c", "image": "i"}]}}}]
@@ -20,7 +22,7 @@ POD_SETS = [{"name": "main", "count": 3, "template": {"spec": {"containers": [{"
 @pytest.fixture
 async def client(control_plane):
     async with control_plane.connect() as client:
-        await install.install_crds(client)
+        await bootstrap.install_crds(client)
         yield client
 
 

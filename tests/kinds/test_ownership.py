@@ -12,8 +12,8 @@ from vez.api.config.settings import Integrations
 from vez.api.model import from_dict
 from vez.controller import jobs
 from vez.controller.jobs.batch import BatchJob
-from vez.controller.mirror import Mirror
-from vez.controller.ownership import Ownership
+from vez.controller.state.mirror import Mirror
+from vez.controller.state.ownership import Ownership
 
 
 class Scene:

@@ -15,7 +15,7 @@ from aiohttp import web
 
 from vez.api import crds, kinds, names, times
 from vez.checking.deployed import DEPLOYMENT
-from vez.controller import conversion
+from vez.controller.webhooks import conversion
 from vez.sandbox import keys
 from vez.sandbox.ports import free_ports
 

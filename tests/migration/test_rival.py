@@ -9,8 +9,8 @@ import pytest
 
 from vez.api import kinds, times
 from vez.api.config import Configuration, LeaderElection
-from vez.controller import install, rival
-from vez.controller.rival import Rival
+from vez.controller.replica import bootstrap, interlock
+from vez.controller.replica.interlock import Interlock
 from vez.kube import identity
 
 USUAL = LeaderElection().resource_name
@@ -19,13 +19,13 @@ USUAL = LeaderElection().resource_name
 @pytest.fixture
 async def client(control_plane):
     async with control_plane.connect() as client:
-        await install.install_crds(client)
+        await bootstrap.install_crds(client)
         yield client
 
 
 @pytest.fixture
 def watch(client, namespace):
-    return Rival(client, Configuration(namespace=namespace))
+    return Interlock(client, Configuration(namespace=namespace))
 
 
 async def lease(client, namespace, name=USUAL, holder=None, seconds=60, age=0):
@@ -49,20 +49,20 @@ async def why(watch):
 
 @contextlib.asynccontextmanager
 async def annotated(client, key, value):
-    await client.merge_patch(kinds.CRD, None, rival.NOTICE_BOARD, {"metadata": {"annotations": {key: value}}})
+    await client.merge_patch(kinds.CRD, None, interlock.NOTICE_BOARD, {"metadata": {"annotations": {key: value}}})
     try:
         yield
     finally:
-        await client.merge_patch(kinds.CRD, None, rival.NOTICE_BOARD, {"metadata": {"annotations": {key: None}}})
+        await client.merge_patch(kinds.CRD, None, interlock.NOTICE_BOARD, {"metadata": {"annotations": {key: None}}})
 
 
 async def test_kueue_on_our_own_lease_is_a_rival_until_it_lets_go(client, namespace, watch):
     assert await why(watch) == ""
-    appears = asyncio.create_task(watch.appears())
+    appears = asyncio.create_task(watch.engaged())
     await lease(client, namespace)
     await appears
     assert f"Kueue holds the Lease {namespace}/{USUAL}" in watch.why
-    absent = asyncio.create_task(watch.absent())
+    absent = asyncio.create_task(watch.released())
     await client.merge_patch(kinds.LEASE, namespace, USUAL, {"spec": {"holderIdentity": ""}})
     await absent
     assert watch.why == ""
@@ -78,19 +78,19 @@ async def test_other_holders_are_no_rivals(client, namespace, watch):
 async def test_a_killed_kueue_counts_until_its_lease_runs_out(client, namespace, watch):
     await lease(client, namespace, "renamed", f"kueue-controller-manager-5d8-x2_{uuid.uuid4()}", seconds=1)
     began = time.monotonic()
-    await watch.absent()
+    await watch.released()
     assert time.monotonic() - began >= 1
 
 
 async def test_a_tenant_cannot_stop_the_fleet_with_a_lease(client, watch):
     await lease(client, "default")
     assert await why(watch) == ""
-    async with annotated(client, rival.LEASE_ANNOTATION, f"default/{USUAL}"):
+    async with annotated(client, interlock.LEASE_ANNOTATION, f"default/{USUAL}"):
         assert f"default/{USUAL}" in await why(watch)
 
 
 async def test_a_migration_holds_vez_back(client, watch):
-    async with annotated(client, rival.HOLD_ANNOTATION, "true"):
+    async with annotated(client, interlock.HOLD_ANNOTATION, "true"):
         assert "holds it back" in await why(watch)
     assert await why(watch) == ""
 

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from vez.controller import logs
+from vez.controller.replica import logs
 
 HOSTILE = 'x\n2030-01-01T00:00:00.000Z INFO forged\r\x1b[2J\u2028\u202e"'
 

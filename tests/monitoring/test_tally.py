@@ -11,9 +11,9 @@ from vez.api import kinds, times
 from vez.api.config import Configuration, Metrics
 from vez.api.config.settings import LocalQueueMetrics
 from vez.api.model import from_dict
-from vez.controller.books import Books
 from vez.controller.metrics import Tally
-from vez.controller.ticket import Ticket
+from vez.controller.state.books import Books
+from vez.controller.state.ticket import Ticket
 from vez.engine import Engine
 from vez.engine.spec import Timing, WorkloadSpec
 

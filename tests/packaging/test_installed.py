@@ -16,7 +16,8 @@ from tests.packaging.pods import NAMESPACE, Pods
 from tests.packaging.support import CHART, apply, helm, kueues_webhooks, objects, vez
 from vez import kube
 from vez.api import kinds, names
-from vez.controller import certificate, installed, registration
+from vez.controller import installed
+from vez.controller.endpoint import certificate, registration
 from vez.packaging import rights
 from vez.sandbox.ports import LOOPBACK
 

@@ -3,8 +3,8 @@
 import pytest
 from cryptography import x509
 
-from vez.controller.certificate import usable
-from vez.controller.renewal import LIFETIME, advance
+from vez.controller.endpoint.certificate import usable
+from vez.controller.endpoint.renewal import LIFETIME, advance
 
 HOSTS, NOW, DAY = ["vez-webhook.vez-system.svc"], 2e9, 86400
 

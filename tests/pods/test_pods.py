@@ -8,7 +8,7 @@ from vez import kube
 from vez.api import frameworks, kinds, names
 from vez.api import pods as marks
 from vez.api.frameworks import services
-from vez.controller import defaults
+from vez.controller.workloads import pod_defaults
 from vez.sandbox import fleet
 from vez.sandbox.control_plane import ControlPlane
 from vez.sandbox.pod_script import EXIT_CODE
@@ -290,7 +290,7 @@ async def test_each_group_of_a_leader_worker_set_is_a_gang(team: PodTeam) -> Non
 
 
 async def test_requests_are_those_that_the_api_server_gives_the_pod(team: PodTeam) -> None:
-    limit_ranges, runtime_classes = defaults.KINDS
+    limit_ranges, runtime_classes = pod_defaults.KINDS
     await team.set_up(
         8,
         resourceGroups=[

@@ -14,7 +14,7 @@ from vez.api.kinds import Kind
 from vez.api.model import from_dict
 from vez.checking import feature_gates, settings
 from vez.checking.findings import Finding, Json, Subject, dig, items
-from vez.controller.rival import Registration
+from vez.controller.replica.interlock import Registration
 
 DEPLOYMENT = Kind("Deployment", "apps", "v1", "deployments", True, AnyObject)
 CONFIG_MAP = Kind("ConfigMap", "", "v1", "configmaps", True, AnyObject)

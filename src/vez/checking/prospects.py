@@ -17,9 +17,9 @@ from vez.checking import references
 from vez.checking.findings import Finding
 from vez.checking.inventory import Inventory
 from vez.controller import jobs
-from vez.controller.advice import Advisor
 from vez.controller.jobs.base import Job
-from vez.controller.mirror import Follower, Key, Mirror
+from vez.controller.state.mirror import Follower, Key, Mirror
+from vez.controller.webhooks.advice import Advisor
 
 _QUEUES = (kinds.LOCAL_QUEUE, kinds.CLUSTER_QUEUE, kinds.COHORT, kinds.RESOURCE_FLAVOR, kinds.TOPOLOGY)
 _PLENTY = "1000000T"

@@ -8,14 +8,14 @@ import click
 
 from vez.api import config as configuration
 from vez.cli import options
-from vez.controller import logs, service
+from vez.controller.replica import logs, process
 
 
 @click.command()
 @click.option("--config", type=click.Path(path_type=Path), help="A Kueue Configuration file.")
 @options.group(
     "given",
-    service.Options,
+    process.Options,
     click.option("--local", is_flag=True, help="Run beside the API server, and serve the webhooks on loopback."),
     click.option(
         "--default-policy/--no-default-policy",
@@ -25,7 +25,7 @@ from vez.controller import logs, service
     click.option("--context", help="Use this context of the kubeconfig instead of its current one."),
 )
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
-def controller(config: Path | None, given: service.Options, log_format: Literal["text", "json"]) -> None:
+def controller(config: Path | None, given: process.Options, log_format: Literal["text", "json"]) -> None:
     """Decide which Jobs of a cluster run, where, and which give way.
 
     Without --local it runs in a pod, as `vez manifests` sets it up. It installs the CRDs that are missing, logs
@@ -33,4 +33,4 @@ def controller(config: Path | None, given: service.Options, log_format: Literal[
     """
     settings = configuration.load(config)
     logs.configure(log_format)
-    asyncio.run(service.run_until_signalled(settings, given))
+    asyncio.run(process.run_until_signalled(settings, given))

@@ -13,27 +13,28 @@ from vez.api.config import Configuration
 from vez.api.core import Pod
 from vez.api.kinds import Kind
 from vez.api.workload import Workload
-from vez.controller import compose, defaults, jobs, metrics, transitions
-from vez.controller.books import Books, pod_key, stuck_at
-from vez.controller.chores import Chores
-from vez.controller.diary import Diary
-from vez.controller.events import Events
-from vez.controller.gangs import Gangs
-from vez.controller.gating import Gating
+from vez.controller import jobs, metrics
+from vez.controller.background.chores import Chores
+from vez.controller.background.events import Events
+from vez.controller.background.memory_store import MemoryStore
+from vez.controller.background.queue_reports import Reporter
+from vez.controller.background.queue_status import QueueStatuses
+from vez.controller.background.retention import Retention
 from vez.controller.jobs.gated import GatedJob
 from vez.controller.jobs.suspendable import SuspendableJob
-from vez.controller.lifecycle import Lifecycle
-from vez.controller.mirror import Key, Mirror
-from vez.controller.ownership import Ownership
-from vez.controller.queues import Queues
-from vez.controller.reporter import Reporter
-from vez.controller.retention import Retention
-from vez.controller.runner import Runner, Step
-from vez.controller.steps import Steps
-from vez.controller.supervision import Supervision
-from vez.controller.suspension import Suspension
-from vez.controller.ticket import Ticket
-from vez.controller.writer import Writer
+from vez.controller.lifecycle.gangs import Gangs
+from vez.controller.lifecycle.gating import Gating
+from vez.controller.lifecycle.next_step import Lifecycle
+from vez.controller.lifecycle.runner import Runner, Step
+from vez.controller.lifecycle.steps import Steps
+from vez.controller.lifecycle.supervision import Supervision
+from vez.controller.lifecycle.suspension import Suspension
+from vez.controller.lifecycle.writer import Writer
+from vez.controller.state.books import Books, pod_key, stuck_at
+from vez.controller.state.mirror import Key, Mirror
+from vez.controller.state.ownership import Ownership
+from vez.controller.state.ticket import Ticket
+from vez.controller.workloads import compose, pod_defaults, transitions
 from vez.engine import Engine
 
 log = logging.getLogger(__name__)
@@ -83,8 +84,8 @@ class Leader:
         )
         self._tally = metrics.Tally(self._books, mirror, config)
         self._events = Events(client, notices)
-        self._queues = Queues(client, mirror, self._books, statuses)
-        self._diary = Diary(client, mirror, self._books, statuses)
+        self._queues = QueueStatuses(client, mirror, self._books, statuses)
+        self._memory = MemoryStore(client, mirror, self._books, statuses)
         self._reporter = Reporter(client, self._books, reports, self._runner)
         self._retention = Retention(client, config.retention.after_finished, sundries)
         writer = Writer(client, mirror, self._books, self._tally)
@@ -117,7 +118,7 @@ class Leader:
             await self._rebuild()
             self._tally.open()
             async with asyncio.TaskGroup() as tasks:
-                for part in (self._runner, self._queues, self._diary, self._reporter, self._retention, *self._chores):
+                for part in (self._runner, self._queues, self._memory, self._reporter, self._retention, *self._chores):
                     tasks.create_task(part.run())
                 tasks.create_task(self._decide())
                 tasks.create_task(self._collect_reasons())
@@ -131,12 +132,12 @@ class Leader:
     async def hand_over(self) -> None:
         """After `run`, write what a successor could not work out: past usage, the memory, and the events that wait."""
         if self.deciding.is_set():
-            await asyncio.gather(self._queues.save_usage(), self._diary.save(), return_exceptions=True)
+            await asyncio.gather(self._queues.save_usage(), self._memory.save(), return_exceptions=True)
             await self._events.flush()
 
     async def _recall(self) -> None:
         """The engine takes up its memory after the Policies, and before any workload."""
-        memory = await self._diary.load()
+        memory = await self._memory.load()
         for policy in self._mirror.objects(kinds.POLICY).values():
             self._see(kinds.POLICY, policy, False)
         self._engine.recall(memory)
@@ -164,7 +165,7 @@ class Leader:
     def _everything(self) -> Iterator[tuple[Kind[Any], Key]]:
         """Oldest first, which is the order that a controller that never stopped would have met them in."""
         services = (kind for kind in self._books.groups.kinds if kind is not kinds.POD)
-        for kind in (*_ENGINE_KINDS, *defaults.KINDS, *self._adapters, *services, kinds.WORKLOAD, kinds.POD):
+        for kind in (*_ENGINE_KINDS, *pod_defaults.KINDS, *self._adapters, *services, kinds.WORKLOAD, kinds.POD):
             ages = {key: obj.metadata.creation_timestamp or "" for key, obj in self._mirror.objects(kind).items()}
             yield from ((kind, key) for key in sorted(ages, key=ages.__getitem__))
 
@@ -182,7 +183,7 @@ class Leader:
                 self._see_setting(kind, obj, gone)
             elif kind in frameworks.SERVICE_KINDS:
                 self._books.groups.see_service(obj, gone)
-            elif kind in defaults.KINDS:
+            elif kind in pod_defaults.KINDS:
                 self._books.see_defaults(obj, gone)
             elif not gone:
                 self._see_priority_class(obj.metadata.name)

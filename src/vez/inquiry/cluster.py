@@ -15,8 +15,9 @@ from vez.api.kinds import Kind
 from vez.api.policy import Policy
 from vez.api.queues import LocalQueue
 from vez.api.verdict import missing
-from vez.controller import defaults, recollection
-from vez.controller.books import Books
+from vez.controller.background import memory_format
+from vez.controller.state.books import Books
+from vez.controller.workloads import pod_defaults
 from vez.engine import ClusterObject, Engine
 from vez.engine.snapshot import Snapshot
 from vez.engine.spec import Memory
@@ -72,7 +73,7 @@ async def read(reader: Reader) -> Cluster:
     except ValueError as error:
         raise UserError(f"the settings in a QueueReport cannot be read: {error}; delete that report") from None
     books = Books(Engine(config, time.time()), lambda: None, config)
-    for found in await asyncio.gather(*(reader.list_if_allowed(kind, None) for kind in defaults.KINDS)):
+    for found in await asyncio.gather(*(reader.list_if_allowed(kind, None) for kind in pod_defaults.KINDS)):
         for source in found:
             books.defaults.see(source)
     snapshot = _snapshot(books, objects, jobs, pods)
@@ -117,7 +118,7 @@ def _in_order_of_arrival(jobs: Records) -> Iterator[Record]:
 async def _memory(reader: Reader) -> Memory | None:
     for stored in await reader.list(kinds.POLICY_MEMORY, fields=f"metadata.name={memory.NAME}"):
         try:
-            return recollection.read(stored)
+            return memory_format.read(stored)
         except ValueError as error:
             reader.warnings.append(f"the PolicyMemory cannot be used: {error}; past usage and durations are unknown")
     return None

@@ -8,7 +8,7 @@ from typing import get_args
 from msgspec import Struct
 
 from vez.api import frameworks, kinds, times
-from vez.controller import compose
+from vez.controller.workloads import compose
 from vez.inquiry import states, survey
 from vez.inquiry.reading import Reader
 from vez.inquiry.records import Record

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from vez.api import frameworks, kinds, times
 from vez.api.report import QueueReport
 from vez.api.workload import Workload
-from vez.controller import compose
 from vez.controller.jobs import ADAPTERS
 from vez.controller.jobs.base import Job
+from vez.controller.workloads import compose
 from vez.inquiry.reading import Reader
 from vez.outlook import JobRef
 

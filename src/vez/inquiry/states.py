@@ -8,8 +8,8 @@ from vez.api import names, times
 from vez.api.meta import find_condition
 from vez.api.report import Cause, Expectation, JobReport
 from vez.api.workload import Workload, WorkloadSpec
-from vez.controller import compose, translate
-from vez.controller.transitions import DEADLINE_AT_RISK, holds, since
+from vez.controller.workloads import compose, translate
+from vez.controller.workloads.transitions import DEADLINE_AT_RISK, holds, since
 from vez.engine import spec as engine
 from vez.inquiry.records import Record
 

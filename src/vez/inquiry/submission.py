@@ -15,8 +15,8 @@ from vez.api import core, kinds, names, times
 from vez.api.model import from_dict
 from vez.api.policy import Policy
 from vez.api.verdict import alternatives, missing, show
-from vez.controller import compose, translate
 from vez.controller.jobs.batch import BatchJob
+from vez.controller.workloads import compose, translate
 from vez.engine.snapshot import Entry
 from vez.errors import UserError
 from vez.inquiry import cluster, explanation, states

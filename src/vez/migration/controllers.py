@@ -11,7 +11,9 @@ from vez.api.config import Configuration
 from vez.api.core import Lease, LeaseSpec, Pod
 from vez.checking import deployed
 from vez.checking.findings import Json, dig
-from vez.controller import installed, rival, webhooks
+from vez.controller import installed
+from vez.controller.replica import interlock
+from vez.controller.webhooks import admission
 from vez.migration import waiting
 from vez.migration.record import Record, Scale
 
@@ -26,7 +28,9 @@ async def stop_kueue(client: kube.Client, record: Record) -> None:
                 f"the Deployment {scale.namespace}/{scale.name} still has pods; see what keeps or brings them back",
             )
     namespace, _, name = record.lease.partition("/")
-    await _await_release(client, namespace, name, rival.is_held_by_go, f"Kueue still renews {record.lease}; stop it")
+    await _await_release(
+        client, namespace, name, interlock.is_held_by_go, f"Kueue still renews {record.lease}; stop it"
+    )
 
     async def is_silent() -> bool:
         return not await kueue_answers(client)
@@ -85,7 +89,7 @@ def _is_of(pod: Pod, scale: Scale) -> bool:
 
 
 def _is_held_by_vez(lease: Lease) -> bool:
-    return bool(lease.spec.holder_identity) and not rival.is_held_by_go(lease)
+    return bool(lease.spec.holder_identity) and not interlock.is_held_by_go(lease)
 
 
 async def _lease(client: kube.Client, namespace: str, name: str) -> Lease:
@@ -120,7 +124,7 @@ async def _holds_jobs_back(client: kube.Client) -> bool:
 async def _webhooks_answer(client: kube.Client) -> bool:
     """Either controller's put a finalizer on a new ResourceFlavor, and fail closed."""
     kind = kinds.RESOURCE_FLAVOR
-    probe = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"generateName": webhooks.PROBE}}
+    probe = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"generateName": admission.PROBE}}
     try:
         # Sent once: the client would repeat it for as long as a webhook is down, while new jobs are being refused.
         reply = await client.transport.request(

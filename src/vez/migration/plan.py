@@ -9,7 +9,7 @@ from vez.api import kinds
 from vez.api.config import Configuration
 from vez.checking import deployed, report
 from vez.checking.findings import Finding, dig
-from vez.controller import rival
+from vez.controller.replica import interlock
 from vez.errors import UserError
 from vez.inquiry import cluster
 from vez.inquiry.change import AffectedJob
@@ -49,7 +49,7 @@ async def make(reader: Reader, to: Side, namespace: str, config: Configuration |
     kueue = await sides.find_kueue(client, record.deployment)
     plan = Plan(to, "Ready", interrupted_at=record.step or None)
     migration = Migration(client, store, record, vez, kueue)
-    if earlier is None and any(dig(each, "metadata", "annotations", rival.LEASE_ANNOTATION) for each in kueue.crds):
+    if earlier is None and any(dig(each, "metadata", "annotations", interlock.LEASE_ANNOTATION) for each in kueue.crds):
         raise UserError(f"a migration was begun, but {store.where} is not there; give the same --namespace or --config")
     present = kueue.webhooks or kueue.api_services or dig(kueue.deployment, "spec", "replicas")
     if to == "kueue" and earlier is None:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from vez import kube
-from vez.controller import registration, rival
+from vez.controller.endpoint import registration
+from vez.controller.replica import interlock
 from vez.migration import controllers, helm, policies, traps
 from vez.migration.record import Record, Store
 from vez.migration.sides import Kueue, Vez
@@ -99,22 +100,22 @@ class Migration:
         await policies.raise_guard(self.client)
         for namespace, name in helm.releases(self.kueue.crds):
             await helm.rewrite(self.client, namespace, name, helm.with_keep)
-        await traps.annotate(self.client, rival.NOTICE_BOARD, {rival.LEASE_ANNOTATION: self.record.lease})
+        await traps.annotate(self.client, interlock.NOTICE_BOARD, {interlock.LEASE_ANNOTATION: self.record.lease})
 
     async def _release_crds(self) -> None:
         await policies.lift(self.client, policies.GUARD)
         for namespace, name in helm.releases(self.kueue.crds):
             await helm.rewrite(self.client, namespace, name, helm.without_keep)
-        marks = (rival.LEASE_ANNOTATION, rival.HOLD_ANNOTATION)
-        await traps.annotate(self.client, rival.NOTICE_BOARD, dict.fromkeys(marks))
+        marks = (interlock.LEASE_ANNOTATION, interlock.HOLD_ANNOTATION)
+        await traps.annotate(self.client, interlock.NOTICE_BOARD, dict.fromkeys(marks))
 
     async def _start_vez(self) -> None:
         await traps.remove(self.client, self.record.webhooks.values())
-        await traps.annotate(self.client, rival.NOTICE_BOARD, {rival.HOLD_ANNOTATION: None})
+        await traps.annotate(self.client, interlock.NOTICE_BOARD, {interlock.HOLD_ANNOTATION: None})
         await controllers.await_vez(self.client, self.vez.config)
 
     async def _hold_vez(self) -> None:
-        await traps.annotate(self.client, rival.NOTICE_BOARD, {rival.HOLD_ANNOTATION: "true"})
+        await traps.annotate(self.client, interlock.NOTICE_BOARD, {interlock.HOLD_ANNOTATION: "true"})
         await controllers.await_vez_standing_by(self.client, self.vez.config)
 
     async def _restore_webhooks(self) -> None:

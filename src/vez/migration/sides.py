@@ -9,7 +9,9 @@ from vez.api.config import Configuration, LeaderElection
 from vez.api.config.settings import DEFAULT_NAMESPACE
 from vez.checking import deployed, lacking
 from vez.checking.findings import Finding, Json, dig
-from vez.controller import incluster, installed, rival
+from vez.controller import installed
+from vez.controller.endpoint import in_cluster
+from vez.controller.replica import interlock
 from vez.errors import UserError
 from vez.migration.record import Conversion, Record, Scale
 
@@ -65,7 +67,7 @@ async def find_vez(client: kube.Client, namespace: str, given: Configuration | N
     mounted = await deployed.mounted(client, deployment)
     if mounted is None or isinstance(mounted.config, Finding):
         raise UserError(f"the Configuration of the Deployment {namespace}/vez cannot be read; install vez again")
-    return Vez(incluster.adapt(mounted.config, namespace), deployment)
+    return Vez(in_cluster.adapt(mounted.config, namespace), deployment)
 
 
 async def find_kueue(client: kube.Client, known: Scale | None) -> Kueue:
@@ -80,7 +82,7 @@ async def find_kueue(client: kube.Client, known: Scale | None) -> Kueue:
     definitions = []
     for name in installed.KUEUE_CRDS:
         definitions += await client.list(kinds.CRD, fields=f"metadata.name={name}", into=Json)
-    if not any(each["metadata"]["name"] == rival.NOTICE_BOARD for each in definitions):
+    if not any(each["metadata"]["name"] == interlock.NOTICE_BOARD for each in definitions):
         raise UserError(f"the cluster at {client.transport.server} has no {names.GROUP} kinds; check your context")
     return Kueue(
         config=config,

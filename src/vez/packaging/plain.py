@@ -8,7 +8,7 @@ import yaml
 
 from vez.api import config as configuration
 from vez.api.config import Configuration
-from vez.controller import incluster
+from vez.controller.endpoint import in_cluster
 from vez.controller.patches import Json
 from vez.errors import UserError
 from vez.packaging import objects, slots, values
@@ -43,7 +43,7 @@ def choose(namespace: str, image: str | None, config_file: Path | None, values_f
         chosen["configuration"] = _text_of(config_file)
     else:
         config = _read(chosen["configuration"], f"{values_file}, in its configuration")
-    incluster.check(config)
+    in_cluster.check(config)
     return slots.Choices(namespace, chosen, config)
 
 

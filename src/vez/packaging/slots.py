@@ -7,8 +7,9 @@ from typing import Any
 
 from vez.api.config import Configuration, Metrics, Webhook
 from vez.api.config.settings import Health
-from vez.controller import health, installed
+from vez.controller import installed
 from vez.controller.patches import Json
+from vez.controller.replica import health
 
 
 @dataclass(frozen=True)

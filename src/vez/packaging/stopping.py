@@ -8,7 +8,7 @@ from vez.api import kinds, times
 from vez.api.core import AnyObject, Lease
 from vez.api.kinds import Kind
 from vez.controller import installed
-from vez.controller.rival import NOT_OF_NODES
+from vez.controller.replica.interlock import NOT_OF_NODES
 from vez.errors import UserError
 from vez.kube import identity
 from vez.packaging import objects, shapes

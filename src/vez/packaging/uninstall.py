@@ -8,8 +8,9 @@ import msgspec
 from vez import kube
 from vez.api import kinds
 from vez.api.config import Configuration
-from vez.controller import installed, registration
-from vez.controller.rival import Rival
+from vez.controller import installed
+from vez.controller.endpoint import registration
+from vez.controller.replica.interlock import Interlock
 from vez.errors import UserError
 from vez.packaging import gates, marks, shelving, stopping
 
@@ -56,11 +57,11 @@ async def run(client: kube.Client, *, dry_run: bool, keep_running: bool) -> Repo
 
 
 async def _rival(client: kube.Client) -> str:
-    rival = Rival(client, Configuration())
+    rival = Interlock(client, Configuration())
     for kind in (kinds.CRD, kinds.LEASE, *registration.KINDS):  # A watch would keep trying for ever.
         if not await client.may_list(kind):
             raise UserError(f"you lack the right to list {kind.plural}; run this as an administrator of the cluster")
-    looking = asyncio.create_task(rival.absent())
+    looking = asyncio.create_task(rival.released())
     while not (looking.done() or rival.why):
         await asyncio.sleep(0.02)
     looking.cancel()

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from vez.api import core, frameworks, kinds, names
 from vez.api.workload import PodSet, parse_bool, parse_int, topology_request
-from vez.controller import templates
+from vez.controller.jobs import templates
 from vez.controller.jobs.base import Outcome
 from vez.controller.jobs.suspendable import Shape, SuspendableJob
 from vez.controller.patches import Json, Patch

@@ -12,7 +12,7 @@ from vez.api.frameworks.base import Role
 from vez.api.frameworks.jobset import JOB_INDEX_LABEL
 from vez.api.model import from_dict, to_dict
 from vez.api.workload import PodSet, topology_request
-from vez.controller import templates
+from vez.controller.jobs import templates
 from vez.controller.jobs.suspendable import Shape, SuspendableJob
 from vez.controller.patches import Json, Patch, difference
 

@@ -10,7 +10,7 @@ from vez.api.frameworks.base import Role
 from vez.api.model import from_dict
 from vez.api.review import operators
 from vez.api.verdict import Verdict, show
-from vez.controller import templates
+from vez.controller.jobs import templates
 from vez.controller.jobs.base import Defaults, Outcome
 from vez.controller.jobs.jobset import JobSet
 from vez.controller.jobs.suspendable import Shape

@@ -7,7 +7,7 @@ import msgspec
 
 from vez.api.meta import Condition
 from vez.api.workload import Workload
-from vez.controller.ticket import Ticket
+from vez.controller.state.ticket import Ticket
 from vez.engine.spec import Preemption
 
 log = logging.getLogger("vez.controller.evictions")

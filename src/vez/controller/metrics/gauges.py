@@ -12,11 +12,11 @@ from contextlib import suppress
 from vez.api import kinds, quantity
 from vez.api.config import Configuration, Metrics
 from vez.api.queues import ClusterQueue, LocalQueue, ResourceGroup
-from vez.controller import translate
-from vez.controller.books import Books
 from vez.controller.metrics.catalog import Levels
 from vez.controller.metrics.families import Gauge, Labels
-from vez.controller.mirror import Key, Mirror
+from vez.controller.state.books import Books
+from vez.controller.state.mirror import Key, Mirror
+from vez.controller.workloads import translate
 from vez.engine.quota import Quota, read_quotas
 from vez.engine.spec import FlavorResource, PodSet, QueueStatus, Usage
 

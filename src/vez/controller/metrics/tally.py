@@ -11,15 +11,15 @@ from vez.api.core import Pod
 from vez.api.meta import Condition
 from vez.api.report import GpuTotals
 from vez.api.workload import Workload
-from vez.controller import translate
-from vez.controller.books import Books
-from vez.controller.forecaster import Answer, Start
+from vez.controller.background.forecaster import Answer, Start
 from vez.controller.metrics import catalog, evictions, gauges
 from vez.controller.metrics.catalog import Counts, Levels, Pair
 from vez.controller.metrics.families import Counter, Histogram, Labels
-from vez.controller.mirror import Mirror
-from vez.controller.ticket import Ticket
-from vez.controller.transitions import DEADLINE_AT_RISK
+from vez.controller.state.books import Books
+from vez.controller.state.mirror import Mirror
+from vez.controller.state.ticket import Ticket
+from vez.controller.workloads import translate
+from vez.controller.workloads.transitions import DEADLINE_AT_RISK
 from vez.engine.spec import Admit, Decision, WorkloadSpec, is_gpu
 
 log = logging.getLogger(__name__)

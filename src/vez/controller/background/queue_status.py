@@ -1,0 +1,218 @@
+"""The status of queues and cohorts, and the finalizers that keep what is in use from being deleted."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from vez import kube
+from vez.api import kinds, names, quantity, times
+from vez.api.kinds import Kind
+from vez.api.meta import Condition, is_stale
+from vez.api.model import Model, to_dict
+from vez.api.queues import (
+    AdmissionFairSharingStatus,
+    ClusterQueue,
+    ClusterQueueStatus,
+    Cohort,
+    CohortStatus,
+    FairSharingStatus,
+    FlavorUsage,
+    LocalQueue,
+    LocalQueueFairSharingStatus,
+    LocalQueueStatus,
+    ResourceUsage,
+)
+from vez.api.workload import Workload
+from vez.controller.background.chores import Chores
+from vez.controller.lifecycle.writer import patch_if_unchanged
+from vez.controller.patches import Patch, overwrite
+from vez.controller.state.books import Books
+from vez.controller.state.mirror import Key, Mirror
+from vez.controller.workloads import translate
+from vez.controller.workloads.transitions import Conditions
+from vez.engine.spec import FlavorResource, QueueStatus, Usage
+
+_GUARDED: tuple[Kind[Any], ...] = (kinds.CLUSTER_QUEUE, kinds.RESOURCE_FLAVOR, kinds.TOPOLOGY, kinds.ADMISSION_CHECK)
+_KINDS: tuple[Kind[Any], ...] = (*_GUARDED, kinds.LOCAL_QUEUE, kinds.COHORT)
+_SWEEP_SECONDS = 0.5
+_SWEEP_SHARE = 0.03  # Of the time, at most, however many queues there are.
+_OBJECTS_A_SLICE = 50
+
+
+class QueueStatuses:
+    """After anything has changed, it looks at each object and writes those that are out of date."""
+
+    def __init__(self, client: kube.Client, mirror: Mirror, books: Books, chores: Chores) -> None:
+        self._client = client
+        self._mirror = mirror
+        self._books = books
+        self._chores = chores
+        self._replies: dict[tuple[str, Key], Any] = {}  # Until the watch has caught up with them.
+        self.outdated = asyncio.Event()
+        self.unreadable: dict[tuple[str, Key], str] = {}
+        """By kind and key, why the engine refused an object."""
+
+    async def run(self) -> None:
+        while True:
+            await self.outdated.wait()
+            self.outdated.clear()
+            started = time.monotonic()
+            keys = [(kind, key) for kind in _KINDS for key in self._mirror.objects(kind)]
+            for index, (kind, key) in enumerate(keys, 1):
+                if self._is_outdated(kind, key):
+                    self._chores.add((kind.name, key), partial(self._write, kind, key))
+                if index % _OBJECTS_A_SLICE == 0:
+                    await asyncio.sleep(0)
+            await asyncio.sleep(min(max(_SWEEP_SECONDS, (time.monotonic() - started) / _SWEEP_SHARE), 10))
+
+    async def save_usage(self) -> None:
+        """Write the LocalQueues now, since their usage history is kept nowhere else."""
+        writes = (self._write(kinds.LOCAL_QUEUE, key) for key in self._mirror.objects(kinds.LOCAL_QUEUE))
+        await asyncio.gather(*writes, return_exceptions=True)
+
+    def _is_outdated(self, kind: Kind[Any], key: Key) -> bool:
+        try:
+            obj = self._latest(kind, key)
+            return obj is not None and self._patch_for(kind, obj) is not None
+        except Exception:
+            return True  # The chore meets the same error, and logs it.
+
+    async def _write(self, kind: Kind[Any], key: Key) -> None:
+        obj = self._latest(kind, key)
+        patch = self._patch_for(kind, obj) if obj else None
+        if patch and (written := await patch_if_unchanged(self._client, kind, obj, patch)):
+            self._replies[kind.name, key] = written
+            self._latest(kind, key)
+
+    def _latest(self, kind: Kind[Any], key: Key) -> Any:
+        watched, reply = self._mirror.objects(kind).get(key), self._replies.get((kind.name, key))
+        if watched and reply and is_stale(watched, reply):
+            return reply
+        self._replies.pop((kind.name, key), None)
+        return watched
+
+    def _patch_for(self, kind: Kind[Any], obj: Any) -> Patch | None:
+        if kind in _GUARDED and (finalizers := self._finalizers(kind, obj)) != obj.metadata.finalizers:
+            return Patch({"metadata": {"finalizers": finalizers}})
+        status = self._status(obj)
+        if status is None or status == obj.status:
+            return None
+        # All of it is sent, since a count of zero cannot be told from one that was never written.
+        return Patch({"status": overwrite(to_dict(obj.status), to_dict(status))}, "status")
+
+    def _finalizers(self, kind: Kind[Any], obj: Any) -> list[str]:
+        present: list[str] = obj.metadata.finalizers
+        if not obj.metadata.deletion_timestamp:
+            return (
+                present if names.RESOURCE_IN_USE_FINALIZER in present else [*present, names.RESOURCE_IN_USE_FINALIZER]
+            )
+        if self._in_use(kind, obj.metadata.name):
+            return present
+        return [each for each in present if each != names.RESOURCE_IN_USE_FINALIZER]
+
+    def _in_use(self, kind: Kind[Any], name: str) -> bool:
+        queues = [queue.spec for queue in self._mirror.objects(kinds.CLUSTER_QUEUE).values()]
+        if kind is kinds.RESOURCE_FLAVOR:
+            return any(each.name == name for spec in queues for group in spec.resource_groups for each in group.flavors)
+        if kind is kinds.TOPOLOGY:
+            return any(each.spec.topology_name == name for each in self._mirror.objects(kinds.RESOURCE_FLAVOR).values())
+        if kind is kinds.ADMISSION_CHECK:
+            strategies = filter(None, (spec.admission_checks_strategy for spec in queues))
+            return any(rule.name == name for strategy in strategies for rule in strategy.admission_checks)
+        held = (ticket.booking or ticket.offer for ticket in self._books.by_key.values())
+        return any(each and each.admission.cluster_queue == name for each in held)
+
+    def _status(self, obj: Any) -> Model | None:
+        metadata = obj.metadata
+        if (problem := self.unreadable.get((obj.kind, (metadata.namespace, metadata.name)))) is not None:
+            if not isinstance(obj, ClusterQueue | LocalQueue):
+                return None
+            conditions = _conditions(obj, False, "Unknown", f"Its spec cannot be used: {problem}")
+            return replace(obj.status, conditions=conditions)
+        match obj:
+            case ClusterQueue():
+                return self._cluster_queue(obj)
+            case LocalQueue():
+                return self._local_queue(obj)
+            case Cohort():
+                return CohortStatus(fair_sharing=_share(self._books.engine.cohort_share(metadata.name)))
+        return None
+
+    def _cluster_queue(self, queue: ClusterQueue) -> ClusterQueueStatus:
+        name = queue.metadata.name
+        state = self._books.engine.cluster_queue_status(name)
+        unchecked = [each for each in self._unchecked() if each.status.admission.cluster_queue == name]
+        idle = _usage(unchecked)
+        return ClusterQueueStatus(
+            conditions=_conditions(queue, state.active, state.reason, state.message),
+            flavors_reservation=_by_flavor(state.usage, state.borrowed, {}),
+            flavors_usage=_by_flavor(state.usage, state.borrowed, idle),
+            pending_workloads=state.pending,
+            reserving_workloads=state.reserving,
+            admitted_workloads=state.reserving - len(unchecked),
+            fair_sharing=_share(state.weighted_share),
+        )
+
+    def _local_queue(self, queue: LocalQueue) -> LocalQueueStatus:
+        key = queue.metadata.namespace, queue.metadata.name
+        state = self._books.engine.local_queue_status(*key)
+        unchecked = [each for each in self._unchecked() if (each.metadata.namespace, each.spec.queue_name) == key]
+        return LocalQueueStatus(
+            conditions=_conditions(queue, state.active, state.reason, state.message),
+            flavors_reservation=_by_flavor(state.usage, None, {}),
+            flavors_usage=_by_flavor(state.usage, None, _usage(unchecked)),
+            pending_workloads=state.pending,
+            reserving_workloads=state.reserving,
+            admitted_workloads=state.reserving - len(unchecked),
+            fair_sharing=_history(state) or queue.status.fair_sharing,
+        )
+
+    def _unchecked(self) -> list[Any]:
+        return [ticket.workload for ticket in self._books.unchecked]
+
+
+def _conditions(queue: ClusterQueue | LocalQueue, active: bool, reason: str, message: str) -> list[Condition]:
+    conditions = Conditions(queue.metadata, queue.status.conditions, times.format_time(time.time()))
+    conditions.set("Active", active, reason, message)
+    return conditions.all()
+
+
+def _usage(workloads: list[Workload]) -> Counter[FlavorResource]:
+    total: Counter[FlavorResource] = Counter()
+    for workload in workloads:
+        for pod_set in translate.read_admission(workload).pod_sets:
+            total.update({(flavor, name): pod_set.usage.get(name, 0) for name, flavor in pod_set.flavors.items()})
+    return total
+
+
+def _by_flavor(usage: Usage, borrowed: Usage | None, less: Mapping[FlavorResource, int]) -> list[FlavorUsage]:
+    def text(amounts: Usage, key: FlavorResource) -> str:
+        return quantity.from_units(key[1], min(max(0, amounts.get(key, 0) - less.get(key, 0)), quantity.MAX_UNITS))
+
+    flavors: dict[str, list[ResourceUsage]] = {}
+    for key in usage:
+        flavor, resource = key
+        entry = ResourceUsage(name=resource, total=text(usage, key))
+        if borrowed is not None:
+            entry.borrowed = text(borrowed, key)
+        flavors.setdefault(flavor, []).append(entry)
+    return [FlavorUsage(name=flavor, resources=resources) for flavor, resources in flavors.items()]
+
+
+def _share(weighted_share: int | None) -> FairSharingStatus | None:
+    return None if weighted_share is None else FairSharingStatus(weighted_share=weighted_share)
+
+
+def _history(state: QueueStatus) -> LocalQueueFairSharingStatus | None:
+    if state.consumed is None:
+        return None
+    history = AdmissionFairSharingStatus(
+        consumed_resources={resource: quantity.from_float(amount) for resource, amount in state.consumed.items()},
+        last_update=times.format_time(state.consumed_at),
+    )
+    return LocalQueueFairSharingStatus(admission_fair_sharing_status=history)

@@ -1,0 +1,176 @@
+"""The webhooks of a replica in a pod, which the API server reaches through Services."""
+
+import asyncio
+import base64
+import copy
+import logging
+from typing import Any, NamedTuple, NoReturn
+
+from aiohttp import web
+
+from vez import kube
+from vez.api import kinds
+from vez.api.config import Configuration, Webhook
+from vez.api.config.settings import NAMESPACE_NAME_LABEL, Health
+from vez.api.kinds import Kind
+from vez.api.meta import LabelSelectorRequirement, ObjectMeta
+from vez.controller import installed
+from vez.controller.endpoint import registration
+from vez.controller.endpoint.conversion_route import ConversionRoute
+from vez.controller.endpoint.renewal import Renewal
+from vez.controller.patches import Json
+from vez.controller.replica import health
+from vez.controller.webhooks.admission import Webhooks
+from vez.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_SERVICES = (installed.WEBHOOK_SERVICE, installed.CONVERSION_SERVICE, installed.METRICS_SERVICE)
+_RETRY_SECONDS = 0.5
+_QUIET_PROBES = 20  # A Service takes a few seconds to lead to a replica that has just become Ready.
+
+
+def check(config: Configuration) -> None:
+    """Raises UserError for what a pod cannot run with."""
+    probes = health.address(config.health or Health())
+    if not (probes and probes[1]):
+        raise UserError('health.healthProbeBindAddress: a pod needs its probes; write it like ":8081", or remove it')
+
+
+def adapt(config: Configuration, namespace: str) -> Configuration:
+    """A Configuration that was written for Kueue names Kueue's namespace, while our rights are in our own."""
+    check(config)
+    config = copy.deepcopy(config)
+    if config.namespace != namespace:
+        own = LabelSelectorRequirement(key=NAMESPACE_NAME_LABEL, operator="NotIn", values=(namespace,))
+        config.managed_jobs_namespace_selector.match_expressions.append(own)
+    config.namespace = config.leader_election.resource_namespace = namespace
+    if not config.leader_election.leader_elect:
+        log.warning("leaderElection.leaderElect: is taken as true, since pods overlap even with one replica")
+        config.leader_election.leader_elect = True
+    config.health = config.health or Health()
+    return config
+
+
+class _Write(NamedTuple):
+    hooks: list[Json]
+    result: ObjectMeta
+
+    def stands(self, wanted: list[Json], seen: ObjectMeta) -> bool:
+        """The watch may be behind our write."""
+        return wanted == self.hooks and seen.uid == self.result.uid and seen.generation <= self.result.generation
+
+
+class ServiceEndpoint:
+    """Only the leader registers, since replicas differ in what they would register while an update rolls."""
+
+    def __init__(
+        self, client: kube.Client, config: Configuration, runner: web.AppRunner, route: ConversionRoute
+    ) -> None:
+        self._client = client.unqueued()
+        self._config = config
+        self._runner = runner
+        self._route = route
+        self._trusted = b""
+        self._written: dict[Kind[Any], _Write] = {}
+        self._changed = asyncio.Event()
+        self._watchers = registration.watchers(client, self._changed)
+        hosts = [installed.host(service, config.namespace) for service in _SERVICES]
+        self._renewal = Renewal(self._client, config.namespace, hosts, self._trust, self._is_trusted)
+        self.tls = self._renewal.tls
+
+    async def start(self) -> None:
+        try:
+            await self._renewal.refresh()
+        except kube.NotFound:
+            raise UserError(
+                f"the namespace {self._config.namespace} has no Secret {installed.SECRET}. Install vez with its chart "
+                "or `vez manifests`, or run it beside the API server with --local"
+            ) from None
+        host, port = self._config.webhook.host or None, self._config.webhook.port or Webhook().port
+        try:
+            await web.TCPSite(self._runner, host, port, ssl_context=self.tls).start()
+        except OSError as error:
+            raise UserError(f"cannot serve the webhooks: {error.strerror}. Choose another webhook.port") from error
+
+    async def run(self, synced: asyncio.Event) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._renewal.run())
+            for watcher in self._watchers:
+                tasks.create_task(watcher.run())
+
+    async def admit(self, served: Webhooks) -> None:
+        """Being Ready is all that it takes."""
+
+    async def maintain(self, answering: asyncio.Event) -> NoReturn:
+        """Register, and again whenever the authorities change or somebody edits a configuration."""
+        for watcher in self._watchers:
+            await watcher.synced.wait()
+        self._written.clear()
+        complaint, failures = "", 0
+        while True:
+            self._changed.clear()
+            try:
+                problem = await self._register(proven=answering.is_set())
+            except kube.ApiError as error:
+                problem = str(error)
+            if problem:
+                failures += 1
+                if failures >= _QUIET_PROBES and complaint != (complaint := problem):
+                    log.warning("the webhooks do not work yet, and will be tried again: %s", complaint)
+                await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                complaint, failures = "", 0
+                answering.set()
+                await self._changed.wait()
+
+    async def withdraw(self) -> None:
+        await registration.withdraw(self._client)
+
+    async def close(self) -> None:
+        """The runner closes the one site."""
+
+    async def _register(self, *, proven: bool) -> str:
+        """The webhooks of jobs come last: if a firewall keeps the API server from us, they would stop every pod."""
+        wanted = await registration.wanted(self._client, self._config, self._address(installed.WEBHOOK_SERVICE))
+        first = {kind: _of_workloads(listed) for kind, listed in wanted.items()}
+        harmless = {hook["name"] for listed in first.values() for hook in listed}
+        is_new = not proven and all(hook.name in harmless for hook in self._registered())
+        await self._write(first if is_new else wanted)
+        if not proven and (problem := await registration.probe(self._client, self._config)):
+            return problem
+        if is_new:
+            await self._write(wanted)
+        return ""
+
+    async def _write(self, listed: dict[Kind[Any], list[Json]]) -> None:
+        """The API server counts even the same webhooks as a change, so what we wrote last is not written again."""
+        for (kind, hooks), watcher in zip(listed.items(), self._watchers, strict=True):
+            last, seen = self._written.get(kind), watcher.objects.get(("", installed.NAME))
+            if not (last and seen and last.stands(hooks, seen.metadata)):
+                reply = await self._client.merge_patch(kind, None, installed.NAME, {"webhooks": hooks})
+                self._written[kind] = _Write(hooks, reply.decode().metadata)
+
+    def _registered(self) -> list[registration.Hook]:
+        return [hook for watcher in self._watchers for each in watcher.objects.values() for hook in each.webhooks]
+
+    def _address(self, service: str) -> Json:
+        reference = {"namespace": self._config.namespace, "name": service, "port": installed.SERVICE_PORT}
+        return {"service": reference, "caBundle": base64.b64encode(self._trusted).decode()}
+
+    def _trust(self, authorities: bytes) -> None:
+        self._trusted = authorities
+        self._route.aim(self._address(installed.CONVERSION_SERVICE))
+        self._changed.set()
+
+    def _is_trusted(self) -> bool:
+        known = self._route.is_current and all(watcher.synced.is_set() for watcher in self._watchers)
+        return known and all(hook.client_config.ca_bundle == self._trusted for hook in self._registered())
+
+
+def _of_workloads(hooks: list[Json]) -> list[Json]:
+    """The webhooks that the probe passes through, for Workloads alone."""
+    probed = (hook for hook in hooks if hook["clientConfig"]["service"]["path"] in registration.PROBED)
+    plural = kinds.WORKLOAD.plural
+    narrowed = (hook | {"rules": [rule for rule in hook["rules"] if plural in rule["resources"]]} for hook in probed)
+    return [hook for hook in narrowed if hook["rules"]]

@@ -1,0 +1,12 @@
+"""A job's way from its creation to its end.
+
+runner         asks for each job's next step, and runs it
+next_step      chooses that step from where the job stands
+steps          the steps that write the Workload, whatever the kind of job
+handler        the two ways to hold a job back:
+  suspension     by its suspend flag
+  gating         by a scheduling gate on its pods
+gangs          pins an admitted job's pods to their nodes, and moves them off a failed one
+supervision    admission checks, time limits and readiness
+writer         the conditional writes that every step is made of
+"""

@@ -1,0 +1,200 @@
+"""Starts and stops the kinds of job whose pods wait behind a gate. A pod that has started can only be deleted."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from vez import kube
+from vez.api import kinds, names, times
+from vez.api import pods as marks
+from vez.api.core import Pod, PodTemplateSpec, SchedulingGate
+from vez.api.model import Model
+from vez.api.workload import PodSet, Workload
+from vez.controller.background.events import Events
+from vez.controller.jobs import templates
+from vez.controller.jobs.gated import GatedJob
+from vez.controller.jobs.pods import PodGroup
+from vez.controller.lifecycle.gangs import Gangs
+from vez.controller.lifecycle.runner import Step
+from vez.controller.lifecycle.steps import Steps
+from vez.controller.lifecycle.writer import Writer, now, together
+from vez.controller.patches import Json
+from vez.controller.state.mirror import Mirror
+from vez.controller.state.ticket import Booking, Eviction, Ticket
+from vez.controller.workloads import compose, pinning, transitions
+from vez.controller.workloads.transitions import holds
+
+_GATHERING_SECONDS = 30.0  # For the pods of a group to be created, before its user is told that some are missing.
+_OUR_GATES = (names.ADMISSION_GATE, names.TOPOLOGY_GATE)
+
+
+class _Whole(Model):
+    spec: msgspec.Raw
+
+
+class Gating:
+    def __init__(
+        self,
+        writer: Writer,
+        mirror: Mirror,
+        steps: Steps,
+        gangs: Gangs,
+        events: Events,
+        wake_in: Callable[[Ticket, float], None],
+    ) -> None:
+        self._writer = writer
+        self._mirror = mirror
+        self._steps = steps
+        self._gangs = gangs
+        self._events = events
+        self._wake_in = wake_in
+
+    def compose(self, ticket: Ticket, job: GatedJob) -> Step | None:
+        if job.complete:
+            return Step(partial(self._with_templates, write=self._steps.create))
+        created = times.parse_time(job.metadata.creation_timestamp or "")
+        if (left := created + _GATHERING_SECONDS - time.time()) > 0:
+            self._wake_in(ticket, left)
+        elif job.live:
+            why = f"The group {ticket.name} has {len(job.live)} of its {job.size} pods, and queues once it has all"
+            self._warn_once(ticket, job, "ErrWorkloadCompose", why)
+        return None
+
+    def follow(self, ticket: Ticket, job: GatedJob, workload: Workload) -> Step | None:
+        if job.prebuilt:
+            return None if compose.covers(workload, job) else self._steps.mismatch
+        # Only all of a group's pods tell what it asks for, and a pod cannot change what it asks for.
+        if job.complete and not job.succeeded and not compose.same_group(job, workload):
+            return Step(partial(self._with_templates, write=self._steps.follow))
+        if not compose.same_terms(job, workload):
+            return Step(partial(self._steps.follow, pod_sets=workload.spec.pod_sets))
+        return None
+
+    def run(self, ticket: Ticket, job: GatedJob, workload: Workload, booking: Booking) -> Step | Eviction | None:
+        seated, others = job.seating(workload)
+        if job.prebuilt and not compose.covers(workload, job):
+            return self._steps.mismatch
+        if unseated := [pod for pod in others if not marks.is_held(pod)]:
+            return self._deleting(unseated, "NotAdmitted", "Its Workload has no place for it")
+        if others:
+            why = f"Its Workload has no place for the pod {others[0].metadata.name}, which stays gated"
+            self._warn_once(ticket, job, "ExcessPod", why)
+        try:
+            pods = [self._admitted(pod, job, workload) if marks.is_held(pod) else pod for pod in seated]
+        except ValueError as error:
+            return Step(partial(self._steps.fail_to_start, why=str(error)))
+        return self._gangs.plan(ticket, workload, booking, pods, _release)
+
+    def _admitted(self, pod: Pod, job: GatedJob, workload: Workload) -> Pod:
+        """As it will run, but for its place in the topology. One write makes it so, so until then it can wait again."""
+        admission, role = workload.status.admission, job.role(pod, workload)
+        assert admission is not None
+        assignment = compose.assignment(admission, role)
+        own = msgspec.Raw(msgspec.json.encode(PodTemplateSpec(metadata=pod.metadata, spec=pod.spec)))
+        pod_set = replace(next(each for each in workload.spec.pod_sets if each.name == role), template=own)
+        flavors = (self._mirror.get(kinds.RESOURCE_FLAVOR, name) for name in sorted(set(assignment.flavors.values())))
+        started = templates.for_start(workload, pod_set, assignment, filter(None, flavors))
+        others = [gate for gate in started.spec.scheduling_gates if gate.name not in _OUR_GATES]
+        started.spec.scheduling_gates = [*others, SchedulingGate(name=names.TOPOLOGY_GATE)]
+        return replace(pod, metadata=started.metadata, spec=started.spec)
+
+    def stop(self, ticket: Ticket, job: GatedJob) -> Step | None:
+        started = _started(ticket, job)
+        return Step(partial(self._stop, pods=started)) if started else None
+
+    def has_stopped(self, ticket: Ticket, job: GatedJob) -> bool:
+        return not _started(ticket, job)
+
+    def cancel(self, ticket: Ticket, job: GatedJob) -> Step | None:
+        """Deleting its Workload is how a group is ended. A service would only make its pods again."""
+        if job.replaces_pods or marks.PARENT_ANNOTATION in job.metadata.annotations or not job.live:
+            return self.stop(ticket, job)
+        return self._deleting(job.live, *transitions.why_stopped(ticket.workload))
+
+    def discard(self, ticket: Ticket, job: GatedJob) -> Step | None:
+        return None if job.replaces_pods else Step(self._steps.delete)
+
+    def tidy(self, ticket: Ticket, job: GatedJob) -> Step | None:
+        workload = ticket.workload
+        if spent := [pod for pod in _spent(job, workload) if marks.MANAGED_FINALIZER in pod.metadata.finalizers]:
+            return self._patching([(pod, {"finalizers": _without_ours(pod)}) for pod in spent])
+        if strangers := [(pod, patch) for pod in job.live if (patch := job.enrolment(pod))]:
+            return self._patching(strangers)
+        if workload is None or workload.metadata.deletion_timestamp:
+            return None
+        owners = {each.uid for each in workload.metadata.owner_references}
+        newcomers = any(each.uid not in owners for each in job.owners())
+        if holds(workload, "Finished"):
+            return Step(self._steps.delete) if newcomers and isinstance(job, PodGroup) else None
+        # A controller would only make its surplus again, so that stays gated.
+        if excess := [pod for pod in _surplus(job, workload) if not pod.metadata.controller]:
+            return self._deleting(excess, "ExcessPodDeleted", "Its group has all of its pods", "ExcessPodDeleted")
+        return Step(self._steps.adopt) if newcomers else None
+
+    def _warn_once(self, ticket: Ticket, job: GatedJob, reason: str, message: str) -> None:
+        if ticket.first_time(reason):
+            self._events.warning(job.kind, job.metadata, reason, message)
+
+    async def _with_templates(self, ticket: Ticket, write: Callable[[Ticket, list[PodSet]], Awaitable[None]]) -> None:
+        """The mirror keeps only a part of each pod, and a Workload has the whole spec."""
+        job, workload = ticket.job, ticket.workload
+        assert isinstance(job, GatedJob)
+        pod_sets, samples = job.pod_sets(), job.samples()
+        for pod_set in (each for each in pod_sets if each.name in samples):
+            name = samples[pod_set.name].metadata.name
+            try:
+                whole = await self._writer.client.get(kinds.POD, ticket.namespace, name, into=_Whole)
+            except kube.NotFound:
+                return await self._writer.reread_pod(samples[pod_set.name])
+            pod_set.template = msgspec.Raw(msgspec.json.encode(whole))
+        if ticket.job and ticket.workload is workload:
+            await write(ticket, pod_sets)
+        return None
+
+    def _patching(self, patches: Sequence[tuple[Pod, Json]]) -> Step:
+        return Step(lambda _: together(self._writer.patch_pod(pod, {"metadata": patch}) for pod, patch in patches))
+
+    async def _stop(self, ticket: Ticket, pods: Sequence[Pod]) -> None:
+        if await self._writer.confirm_unadmitted(ticket):
+            await self._deleting(pods, *transitions.why_stopped(ticket.workload)).run(ticket)
+
+    def _deleting(self, pods: Sequence[Pod], reason: str, why: str, event: str = "Stopped") -> Step:
+        return Step(lambda _: together(self._delete(pod, reason, why, event) for pod in pods))
+
+    async def _delete(self, pod: Pod, reason: str, why: str, event: str) -> None:
+        mark = transitions.pod_marked(marks.TERMINATION_TARGET, reason, why, now(), pod)
+        marked = await self._writer.patch_pod(pod, {"status": mark}, "status")
+        if marked and await self._writer.delete_pod(marked):
+            self._events.notable(kinds.POD, pod.metadata, event, why)
+
+
+def _started(ticket: Ticket, job: GatedJob) -> list[Pod]:
+    """With those whose start got no clear answer, and may still land."""
+    promised = ticket.booking.promised if ticket.booking else {}
+    return [pod for pod in job.live if not marks.is_held(pod) or pod.metadata.uid in promised]
+
+
+def _spent(job: GatedJob, workload: Workload | None) -> list[Pod]:
+    """A pod's finalizer keeps it in sight until its end has been recorded."""
+    if workload is None or workload.metadata.deletion_timestamp or holds(workload, "Finished"):
+        return [pod for pod in job.pods if not pod.live]
+    return job.spent(workload)
+
+
+def _surplus(job: GatedJob, workload: Workload) -> list[Pod]:
+    """Not those of a new shape, which a waiting Workload may yet be changed for."""
+    roles = {each.name for each in workload.spec.pod_sets}
+    return [pod for pod in job.seating(workload)[1] if job.role(pod, workload) in roles and marks.is_held(pod)]
+
+
+def _without_ours(pod: Pod) -> list[str]:
+    return [each for each in pod.metadata.finalizers if each != marks.MANAGED_FINALIZER]
+
+
+def _release(pod: Pod, pin: pinning.Pin) -> Json:
+    spec = pinning.release(pod, pin)["spec"]
+    spec |= {"nodeSelector": pod.spec.node_selector | dict(pin), "tolerations": pod.spec.tolerations}
+    return {"metadata": {"labels": pod.metadata.labels, "annotations": pod.metadata.annotations}, "spec": spec}

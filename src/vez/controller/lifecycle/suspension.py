@@ -1,0 +1,129 @@
+"""Starts and stops the kinds of job that have a suspend flag, whose own controller makes and deletes the pods."""
+
+from functools import partial
+
+from vez import kube
+from vez.api import kinds
+from vez.api.workload import Workload
+from vez.controller.background.events import Events
+from vez.controller.jobs.suspendable import SuspendableJob
+from vez.controller.lifecycle.gangs import OVERBOOKED, Gangs, live_pods
+from vez.controller.lifecycle.runner import Step
+from vez.controller.lifecycle.steps import Steps
+from vez.controller.lifecycle.writer import Writer
+from vez.controller.patches import Patch
+from vez.controller.state.books import Books
+from vez.controller.state.ticket import Booking, Eviction, Ticket
+from vez.controller.workloads import compose, transitions
+
+_OUT_OF_SYNC = Eviction("OutOfSync", "The job was changed after it got its quota", counts=False)
+
+
+class Suspension:
+    def __init__(self, writer: Writer, books: Books, steps: Steps, gangs: Gangs, events: Events) -> None:
+        self._writer = writer
+        self._books = books
+        self._steps = steps
+        self._gangs = gangs
+        self._events = events
+
+    def compose(self, ticket: Ticket, job: SuspendableJob) -> Step | None:
+        return None if job.stopping else Step(self._steps.create)
+
+    def follow(self, ticket: Ticket, job: SuspendableJob, workload: Workload) -> Step | None:
+        if job.started_as == ticket.name or _agree(ticket, job, workload):
+            return None
+        return self._steps.mismatch if job.prebuilt else Step(self._steps.follow)
+
+    def run(self, ticket: Ticket, job: SuspendableJob, workload: Workload, booking: Booking) -> Step | Eviction | None:
+        if job.stopping:
+            return self.stop(ticket, job)
+        if job.started_as == ticket.name or (booking.found and not job.suspended):
+            return self._started(ticket, job, workload, booking)
+        if not job.suspended:  # Its user was quicker, and its pods would run where they are not booked.
+            return self.stop(ticket, job)
+        if not _agree(ticket, job, workload):
+            return self._steps.mismatch if job.prebuilt else _OUT_OF_SYNC
+        if booking.found and self._books.engine.overbooked(ticket.key):
+            return OVERBOOKED
+        return Step(partial(self._start, job=job))
+
+    def _started(
+        self, ticket: Ticket, job: SuspendableJob, workload: Workload, booking: Booking
+    ) -> Step | Eviction | None:
+        if not compose.within_admission(job, workload):
+            return _OUT_OF_SYNC
+        if not job.suspended:
+            return self._gangs.plan(ticket, workload, booking, live_pods(ticket))
+        # Its user suspended it, which is not how a job is paused. It may have been moved to another queue meanwhile.
+        moved = not job.prebuilt and compose.queue_name(job) != workload.spec.queue_name
+        return _OUT_OF_SYNC if moved else Step(partial(self._start, job=job))
+
+    def stop(self, ticket: Ticket, job: SuspendableJob) -> Step | None:
+        """The next write on the way to a job that is suspended and as its user wrote it."""
+        # A start that may still land is shut out by any write on the same version. None is sent to a job that is
+        # being stopped, and suspending that again would change nothing, not even its version.
+        may_start = ticket.start_unsettled_at == job.metadata.resource_version and not job.stopping
+        may_run = not job.suspended or may_start
+        patch = job.suspend() if may_run else job.restore(compose.original_shapes(job, ticket.workload))
+        return Step(partial(self._stop, job=job, patch=patch)) if patch else None
+
+    def has_stopped(self, ticket: Ticket, job: SuspendableJob) -> bool:
+        # A job's count of active pods lags behind pods that were only just made.
+        owners = (owner.uid for pod in live_pods(ticket) for owner in pod.metadata.owner_references)
+        return job.suspended and not job.stopping and not job.active and job.metadata.uid not in owners
+
+    def cancel(self, ticket: Ticket, job: SuspendableJob) -> Step | None:
+        """It stops, and then queues again with a new Workload."""
+        return self.stop(ticket, job)
+
+    def discard(self, ticket: Ticket, job: SuspendableJob) -> Step | None:
+        return Step(self._delete)
+
+    def tidy(self, ticket: Ticket, job: SuspendableJob) -> Step | None:
+        workload = ticket.workload
+        if job.prebuilt and workload and not workload.metadata.controller and not job.outcome:
+            return Step(self._steps.adopt)
+        return None
+
+    async def _start(self, ticket: Ticket, job: SuspendableJob) -> None:
+        workload = ticket.its_workload
+        admission = workload.status.admission
+        assert admission is not None
+        resumes = job.started_as == ticket.name
+        used = () if resumes else admission.flavors
+        flavors = {name: await self._writer.look_up(kinds.RESOURCE_FLAVOR, name) for name in used}
+        if ticket.job is not job or ticket.workload is not workload:
+            return
+        try:
+            patch = job.start([] if resumes else compose.admitted_shapes(job, workload, flavors))
+        except ValueError as error:
+            await self._steps.fail_to_start(ticket, str(error))
+            return
+        try:
+            written = await self._writer.patch_job(ticket, patch)
+        except kube.Uncertain:
+            ticket.start_unsettled_at = job.metadata.resource_version
+            raise
+        if written and isinstance(ticket.job, SuspendableJob) and not ticket.job.suspended:
+            self._events.routine(job.kind, job.metadata, "Started", f"Admitted by {admission.cluster_queue}")
+
+    async def _stop(self, ticket: Ticket, job: SuspendableJob, patch: Patch) -> None:
+        workload = ticket.workload
+        if not job.suspended and not await self._writer.confirm_unadmitted(ticket):
+            return
+        if await self._writer.patch_job(ticket, patch) and not job.suspended:
+            self._events.notable(job.kind, job.metadata, "Stopped", transitions.why_stopped(workload)[1])
+
+    async def _delete(self, ticket: Ticket) -> None:
+        job = ticket.its_job
+        if await self._writer.delete_job(ticket):
+            self._events.notable(job.kind, job.metadata, "Deleted", "It was deactivated, and its retention has ended")
+
+
+def _agree(ticket: Ticket, job: SuspendableJob, workload: Workload) -> bool:
+    """Comparing templates is the dearest part of a plan, so it is done once for a pair of versions."""
+    versions = job.version, workload.metadata.uid, workload.metadata.generation
+    if ticket.agreed != versions and compose.same_request(job, workload):
+        ticket.agreed = versions
+    return ticket.agreed == versions

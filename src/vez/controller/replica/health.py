@@ -1,0 +1,77 @@
+"""The probes: /healthz answers while the process does, and /readyz while the webhooks can be sent here."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from vez.api.config import Metrics
+from vez.api.config.settings import Health
+from vez.api.verdict import show
+from vez.controller.webhooks import conversion
+from vez.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+def address(settings: Health) -> tuple[str, int] | None:
+    """The host, which may be empty, and the port. None if the probes are off."""
+    given = settings.health_probe_bind_address or Health().health_probe_bind_address
+    try:
+        return Metrics(bind_address=given).address()
+    except ValueError:
+        raise UserError(f'health.healthProbeBindAddress: {show(given)} is no address; write it like ":8081"') from None
+
+
+class Probes:
+    def __init__(self) -> None:
+        self.synced = asyncio.Event()
+        """Set once the replica has read all that its webhooks consult."""
+        self.stopping = False
+
+    @web.middleware
+    async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """For the webhooks. No admission is answered from half a mirror, and no connection is kept past the end."""
+        if request.path != conversion.PATH:
+            await self.synced.wait()
+        response = await handler(request)
+        if self.stopping:
+            response.force_close()
+        return response
+
+    @contextlib.asynccontextmanager
+    async def serving(self, settings: Health | None, usual_host: str | None) -> AsyncIterator[None]:
+        app = web.Application()
+        app.add_routes([web.get("/healthz", self._alive), web.get("/readyz", self._ready)])
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        try:
+            if settings and (found := address(settings)):
+                await _listen(runner, found[0] or usual_host, found[1])
+            yield
+        finally:
+            await runner.cleanup()
+
+    async def _alive(self, _: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _ready(self, _: web.Request) -> web.Response:
+        why_not = "stopping" if self.stopping else "" if self.synced.is_set() else "still reading the cluster"
+        return web.Response(text=f"{why_not or 'ok'}\n", status=503 if why_not else 200)
+
+
+async def _listen(runner: web.AppRunner, host: str | None, port: int) -> None:
+    try:
+        await web.TCPSite(runner, host, port).start()
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            fix = "Choose another health.healthProbeBindAddress"
+            raise UserError(f"cannot serve the probes: {error.strerror}. {fix}") from None
+        # Replicas on one machine share a configuration.
+        log.warning("health.healthProbeBindAddress: port %d is taken, so the probes are served on another", port)
+        await web.TCPSite(runner, host, 0).start()
+    log.info("serving /healthz and /readyz on port %d", runner.addresses[0][1])

@@ -1,0 +1,238 @@
+"""One replica of the controller, from its start to its end."""
+
+import asyncio
+import contextlib
+import dataclasses
+import gc
+import logging
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from pathlib import Path
+from typing import Any, NoReturn
+
+from aiohttp import web
+
+from vez import kube
+from vez.api import config as configuration
+from vez.api.config import Configuration, Webhook
+from vez.controller import installed, jobs, metrics
+from vez.controller.endpoint import in_cluster
+from vez.controller.endpoint.conversion_route import ConversionRoute
+from vez.controller.endpoint.loopback import LoopbackEndpoint
+from vez.controller.leader import Leader
+from vez.controller.replica import bootstrap, standby
+from vez.controller.replica.health import Probes
+from vez.controller.replica.interlock import Interlock
+from vez.controller.state.mirror import Mirror
+from vez.controller.webhooks import conversion, rules
+from vez.controller.webhooks.admission import Webhooks
+from vez.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_SETUP_ATTEMPTS = 8
+_FAREWELL_SECONDS = 3.0
+_DRAIN_SECONDS = 5.0
+"""A Service goes on leading to a pod for a moment after it was told to stop."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    local: bool = False
+    default_policy: bool = False
+    kubeconfig: Path | None = None
+    context: str | None = None
+
+
+async def run_until_signalled(config: Configuration, options: Options) -> None:
+    """Returns after SIGTERM or SIGINT. Raises UserError if it cannot start."""
+    probes = Probes()
+    running = asyncio.create_task(_run(config, options, probes))
+
+    def stop() -> None:
+        probes.stopping = True
+        running.cancel()
+
+    for how in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(how, stop)
+    with contextlib.suppress(asyncio.CancelledError):
+        await running
+    log.info("controller stopped")
+
+
+async def _run(config: Configuration, options: Options, probes: Probes) -> None:
+    limits = config.client_connection
+    qps, burst = (limits.qps, limits.burst) if limits else (None, None)
+    async with kube.connect(options.kubeconfig, options.context, qps, burst) as client:
+        for warning in configuration.unsupported(config) + _unused(config, options.local):
+            log.warning("%s", warning)
+        if not options.local:
+            config = in_cluster.adapt(config, client.transport.namespace)
+        try:
+            await _Replica(client, config, options, probes).run()
+        except* (kube.ApiError, UserError) as failures:
+            error: BaseException = failures
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            raise error if isinstance(error, UserError) else UserError(f"cannot set up the cluster: {error}") from None
+
+
+class _Replica:
+    """Watches and serves all the while. Unless the interlock is engaged, it admits, and leads if it has the Lease."""
+
+    def __init__(self, client: kube.Client, config: Configuration, options: Options, probes: Probes) -> None:
+        self._client = client
+        self._config = config
+        self._options = options
+        self._probes = probes
+        self._adapters = jobs.adapters(config.integrations.frameworks)
+        self._mirror = Mirror(client, jobs.watched(config.integrations.frameworks))
+        self._may_list = asyncio.Event()
+        self._election = kube.Election(client, config.leader_election)
+        self._interlock = Interlock(client, config)
+        self._webhooks = Webhooks(self._mirror, config)
+        app = self._webhooks.application()
+        app.middlewares.append(probes.guard)
+        conversion.add_route(app)
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        self._route = ConversionRoute(client)
+        endpoint = LoopbackEndpoint if options.local else in_cluster.ServiceEndpoint
+        self._endpoint = endpoint(client, config, self._runner, self._route)
+
+    async def run(self) -> None:
+        """Conversions are answered before anything is listed, since a list may need them."""
+        client, config, options, endpoint = self._client, self._config, self._options, self._endpoint
+        async with contextlib.AsyncExitStack() as stack:
+            await self._runner.setup()
+            stack.push_async_callback(self._runner.cleanup)
+            stack.push_async_callback(endpoint.close)
+            await _insist(endpoint.start)
+            await stack.enter_async_context(self._probes.serving(config.health, "127.0.0.1" if options.local else None))
+            await stack.enter_async_context(metrics.serving(config, client, endpoint.tls))
+            address = self._route.address
+            await _insist(lambda: bootstrap.install_crds(client, address, with_policy=options.default_policy))
+            await stack.enter_async_context(_meanwhile(self._watch()))
+            await stack.enter_async_context(_meanwhile(endpoint.run(self._probes.synced)))
+            stack.push_async_callback(self._drain)
+            await stack.enter_async_context(_meanwhile(self._route.run()))
+            while True:
+                async with _meanwhile(self._give_way()):
+                    await self._interlock.released()
+                async with _meanwhile(self._take_part()):
+                    await self._interlock.engaged()
+
+    async def _watch(self) -> None:
+        await self._may_list.wait()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._mirror.run())
+            await self._mirror.synced()
+            self._probes.synced.set()
+
+    async def _drain(self) -> None:
+        if self._probes.stopping and not self._options.local:
+            await asyncio.sleep(_DRAIN_SECONDS)
+
+    async def _give_way(self) -> None:
+        """Does nothing until the interlock holds vez back."""
+        while not self._interlock.why:
+            await asyncio.sleep(0.1)
+        self._may_list.set()
+        await self._withdraw()
+        async with _meanwhile(standby.stand_by(self._mirror, self._adapters)):
+            told = ""
+            while True:
+                if told != (told := self._interlock.why) and told:
+                    log.info("standing by, deciding nothing: %s", told)
+                await asyncio.sleep(1)
+
+    async def _withdraw(self) -> None:
+        backoff = kube.Backoff()
+        while True:
+            try:
+                return await self._endpoint.withdraw()
+            except kube.ApiError as error:
+                log.warning("cannot take our webhooks out, and will try again: %s", error)
+            await asyncio.sleep(backoff.next())
+
+    async def _take_part(self) -> None:
+        try:
+            async with _meanwhile(self._election.run()):
+                # A replica that wins before its first list has no need of a second.
+                await self._election.tried.wait()
+                self._may_list.set()
+                await self._probes.synced.wait()
+                await _insist(lambda: self._endpoint.admit(self._webhooks))
+                await self._take_turns()
+        finally:
+            await _farewell(self._election.release())
+
+    async def _take_turns(self) -> NoReturn:
+        while True:
+            if not self._election.term:
+                _calm_garbage_collector()
+                log.info("standing by, and serving webhooks; the Lease was last held by %s", self._election.holder)
+            async with _meanwhile(standby.stand_by(self._mirror, self._adapters)):
+                term = await self._election.win()
+            async with _meanwhile(self._lead(term)):
+                await term.ended()
+            log.warning("lost the Lease; writing nothing until it is won again")
+
+    async def _lead(self, term: kube.Term) -> None:
+        """Every term begins like a cold start: with a consistent read and a new engine."""
+        answering = asyncio.Event()
+        await self._mirror.catch_up(term.began)
+        standby.forget_finished(self._mirror, self._adapters)
+        leader = Leader(self._client.in_charge(rules.FIELD_MANAGER, term.check), self._mirror, self._config)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(leader.run())
+                tasks.create_task(self._endpoint.maintain(answering))
+                await leader.deciding.wait()
+                await answering.wait()
+                log.info("controller ready")
+                _calm_garbage_collector()
+        finally:
+            if not term.is_over:
+                await _farewell(leader.hand_over())
+
+
+@contextlib.asynccontextmanager
+async def _meanwhile(work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+    """Run it beside the block, and no longer. Its failure is the block's."""
+    async with asyncio.TaskGroup() as tasks:
+        task = tasks.create_task(work)
+        yield
+        task.cancel()
+
+
+async def _insist(step: Callable[[], Awaitable[None]]) -> None:
+    """A step of the setup may be repeated, so a lost reply need not end the process."""
+    backoff = kube.Backoff()
+    for _ in range(_SETUP_ATTEMPTS - 1):
+        with contextlib.suppress(kube.Uncertain):
+            return await step()
+        await asyncio.sleep(backoff.next())
+    return await step()
+
+
+async def _farewell(last_writes: Awaitable[None]) -> None:
+    with contextlib.suppress(TimeoutError, kube.ApiError):
+        await asyncio.wait_for(last_writes, _FAREWELL_SECONDS)
+
+
+def _unused(config: Configuration, local: bool) -> list[str]:
+    given, usual = config.webhook, Webhook()
+    unused = []
+    if local and given.host != usual.host:
+        unused.append("webhook.host: has no effect with --local, which serves on loopback")
+    if given.cert_dir != usual.cert_dir:
+        unused.append(f"webhook.certDir: has no effect; the certificate is in the Secret {installed.SECRET}")
+    return unused
+
+
+def _calm_garbage_collector() -> None:
+    """Nearly all garbage here is freed by reference counts, and a full collection stalls every write and webhook."""
+    gc.unfreeze()  # The books of an earlier term may be among what was frozen.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)

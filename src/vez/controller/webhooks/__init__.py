@@ -1,0 +1,10 @@
+"""What the API server asks of vez. It takes only the mirror, so every replica answers.
+
+rules                which requests are sent to which path
+admission            what is filled into each kind, and how it is judged
+pod_gates            what makes a queued pod, or a service's pods, wait
+advice, rehearsal    the warnings that take the rest of the cluster to find
+conversion           between v1beta1 and v1beta2
+
+The rules that need only the object itself are in `vez.api.review`.
+"""
