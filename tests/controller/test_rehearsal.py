@@ -11,7 +11,7 @@ from vez.controller.webhooks import rehearsal
 from vez.controller.webhooks.rehearsal import Rehearsal
 from vez.engine import Engine
 from vez.engine.spec import PodSet, TopologyRequest
-from vez.engine.workload import Workload
+from vez.engine.workloads.workload import Workload
 from vez.simulator import presets
 from vez.simulator.cluster import GPU, Cluster
 

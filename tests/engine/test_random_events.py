@@ -332,7 +332,7 @@ def by_rank(admission):
 @pytest.mark.parametrize(("kind", "seed"), [(RandomWorld if seed < 60 else TroubledWorld, seed) for seed in range(90)])
 def test_nothing_is_overbooked_or_left_waiting(kind, seed, monkeypatch):
     if seed % 3 == 0:
-        monkeypatch.setattr("vez.engine.catalog.CROWD", 1)
+        monkeypatch.setattr("vez.engine.queues.catalog.CROWD", 1)
     world = kind(seed)
     for index in range(100):
         world.step(index)

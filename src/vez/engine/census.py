@@ -9,18 +9,18 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from vez.api.report import QuotaUse, ResourceUse
-from vez.engine.catalog import Catalog
-from vez.engine.nodes import Fleet, gpus_in
-from vez.engine.policy.books import Books
+from vez.engine.holds.planner import Planner
+from vez.engine.nodes.fleet import Fleet, gpus_in
 from vez.engine.policy.durations import Estimate, likeness
-from vez.engine.policy.planner import Planner
-from vez.engine.policy.teams import HOUR
-from vez.engine.queues import queues_under
-from vez.engine.quota import QuotaNode
-from vez.engine.roster import Roster
+from vez.engine.policy.order import HOUR
+from vez.engine.policy.tracker import Tracker
+from vez.engine.queues.catalog import Catalog
+from vez.engine.queues.cluster_queue import queues_under
+from vez.engine.queues.quota import QuotaNode
+from vez.engine.queues.status import weighted_share
 from vez.engine.spec import Usage
-from vez.engine.status import weighted_share
-from vez.engine.workload import Workload
+from vez.engine.workloads.roster import Roster
+from vez.engine.workloads.workload import Workload
 
 
 class Points(NamedTuple):
@@ -74,7 +74,7 @@ class Census:
     _fleet: Fleet
     _catalog: Catalog
     _roster: Roster
-    _books: Books
+    _tracker: Tracker
     _planner: Planner
 
     def standing(self, key: str) -> Standing:
@@ -92,12 +92,12 @@ class Census:
             cluster_queue=queue.name if queue else None,
             priority=workload.priority,
             team=rules.team(spec) if rules else None,
-            estimate=workload.estimate if workload.lane or workload.holds_quota else self._books.foresee(workload),
+            estimate=workload.estimate if workload.lane or workload.holds_quota else self._tracker.foresee(workload),
             urgent=workload.urgent,
             past_usage=account.score,
             held_start=hold.plan.start if hold else None,
             tree=queue.root.name if queue else None,
-            likes=tuple(self._books.predictor.records.get(likeness(spec, user), ())),
+            likes=tuple(self._tracker.predictor.records.get(likeness(spec, user), ())),
             points=points,
             claiming=workload.victims is not None,
         )
@@ -143,7 +143,7 @@ class Census:
 
     def gpu_hours(self) -> dict[tuple[str, str], float]:
         """The decayed past usage of each team, by Policy and name."""
-        return {key: team.used for key, team in self._books.teams.items()}
+        return {key: team.used for key, team in self._tracker.teams.items()}
 
 
 def _quota_use(node: QuotaNode, fair_sharing: bool) -> QuotaUse:

@@ -8,27 +8,29 @@ from contextlib import suppress
 from copy import deepcopy
 
 from vez.api.config import Configuration
-from vez.engine import invariants, reasons, replacement, status
-from vez.engine.agenda import Agenda
-from vez.engine.catalog import Catalog
+from vez.engine import invariants, reasons
+from vez.engine.admission.demand import constraints_on
+from vez.engine.admission.nomination import Nominator
+from vez.engine.admission.pauses import Pauses
 from vez.engine.census import Census
-from vez.engine.demand import constraints_on
-from vez.engine.explain import Explainer
-from vez.engine.gate import Gate
+from vez.engine.holds.planner import Planner
 from vez.engine.intake import ClusterObject, Intake
-from vez.engine.ledger import Ledger
-from vez.engine.nodes import Fleet
-from vez.engine.nomination import Nominator
-from vez.engine.policy.books import Books
-from vez.engine.policy.planner import Planner
-from vez.engine.queues import LocalQueue
-from vez.engine.roster import Roster
+from vez.engine.nodes import replacement
+from vez.engine.nodes.fleet import Fleet
+from vez.engine.policy.tracker import Tracker
+from vez.engine.queues import status
+from vez.engine.queues.catalog import Catalog
+from vez.engine.queues.charges import Charges
+from vez.engine.queues.local_queue import LocalQueue
+from vez.engine.queues.past_usage import Decay
 from vez.engine.scheduler import Scheduler
 from vez.engine.snapshot import Entry, PodEntry, Snapshot
 from vez.engine.spec import Admission, Amounts, Decision, Lateness, Memory, PodSet, QueueStatus, WorkloadSpec
-from vez.engine.tariff import Tariff
-from vez.engine.usage import Decay
-from vez.engine.workload import Booking, State, Workload, lifted
+from vez.engine.waiting.agenda import Agenda
+from vez.engine.waiting.explain import Explainer
+from vez.engine.workloads.ledger import Ledger
+from vez.engine.workloads.roster import Roster
+from vez.engine.workloads.workload import Booking, State, Workload, lifted
 
 
 class Engine:
@@ -42,13 +44,15 @@ class Engine:
         self._catalog = Catalog(self._fleet, usage_ordering=decay is not None)
         leaving: dict[Workload, None] = {}
         self._agenda = Agenda(self._catalog, leaving)
-        self._nominator = Nominator(strategies, Tariff(config.resources))
-        self._gate = Gate()
+        self._nominator = Nominator(strategies, Charges(config.resources))
+        self._pauses = Pauses()
         self._planner = Planner(self._fleet, self._catalog, self._agenda, self._nominator)
-        self._books = Books(self._agenda, self._planner)
-        self._ledger = Ledger(self._fleet, self._catalog, decay, self._books, self._gate, leaving)
-        self._scheduler = Scheduler(self._ledger, self._agenda, self._nominator, self._planner, self._books, self._gate)
-        self._roster = Roster(self._catalog, self._ledger, self._agenda, self._scheduler, self._books)
+        self._tracker = Tracker(self._agenda, self._planner)
+        self._ledger = Ledger(self._fleet, self._catalog, decay, self._tracker, self._pauses, leaving)
+        self._scheduler = Scheduler(
+            self._ledger, self._agenda, self._nominator, self._planner, self._tracker, self._pauses
+        )
+        self._roster = Roster(self._catalog, self._ledger, self._agenda, self._scheduler, self._tracker)
         self._intake = Intake(
             self._fleet,
             self._catalog,
@@ -57,9 +61,9 @@ class Engine:
             self._nominator,
             self._planner,
             self._roster,
-            self._gate,
+            self._pauses,
         )
-        self._explainer = Explainer(self._agenda, self._nominator, self._planner, self._roster, self._gate)
+        self._explainer = Explainer(self._agenda, self._nominator, self._planner, self._roster, self._pauses)
         self._agenda.now = now
         self._next_sample = now + decay.interval if decay else math.inf
         self._former_preemptors: dict[str, None] = {}
@@ -77,8 +81,8 @@ class Engine:
                 local.history = deepcopy(history)
                 engine._ledger.rescore(local)
         if snapshot.memory:
-            engine._books.recall(snapshot.memory, engine._catalog.policies)
-        engine._gate.cap.spent = list(snapshot.evicted)
+            engine._tracker.recall(snapshot.memory, engine._catalog.policies)
+        engine._pauses.cap.spent = list(snapshot.evicted)
         for entry in snapshot.entries:
             workload = engine._roster.enter(entry.spec)
             workload.done = entry.done
@@ -99,7 +103,7 @@ class Engine:
         pods = [PodEntry(key, pod.node.name, *pod[1:]) for key, pod in self._fleet.pods.items()]
         histories = {key: deepcopy(local.history) for key, local in self._catalog.locals.items()}
         objects = list(self._intake.sources.values())
-        evicted = list(self._gate.cap.spent)
+        evicted = list(self._pauses.cap.spent)
         return Snapshot(self._agenda.now, self._config, objects, entries, pods, self.memory(), histories, evicted)
 
     # Time
@@ -107,11 +111,11 @@ class Engine:
     def advance(self, now: float) -> None:
         """Tell the engine the time. It never runs backwards."""
         self._agenda.advance(now)
-        self._books.accrue()
+        self._tracker.accrue()
         now = self._agenda.now
         if now >= self._roster.next_timer:
             self._intake.link()
-            self._roster.ring_alarms()
+            self._roster.fire_timers()
         if self._ledger.decay and now >= self._next_sample:
             self._intake.link()
             self._next_sample = now + self._ledger.decay.interval
@@ -123,7 +127,7 @@ class Engine:
     @property
     def next_timer(self) -> float | None:
         """When to call `advance` and `decide` even if nothing else happens."""
-        turns = math.inf if self._gate.closed else self._agenda.next_timer
+        turns = math.inf if self._pauses.blocking else self._agenda.next_timer
         at = min(self._next_sample, turns, self._planner.next_timer, self._roster.next_timer)
         return at if at < math.inf else None
 
@@ -202,12 +206,12 @@ class Engine:
 
     def await_readiness(self) -> None:
         """From now on, admit nothing while an admitted workload is not ready. Copies of the engine do not wait."""
-        self._gate.awaits_readiness = True
+        self._pauses.awaits_readiness = True
 
     def set_ready(self, key: str, ready: bool) -> None:
         """A workload is not ready when it is admitted or restored, and is not waited for once it is evicted."""
         if workload := self._in_state(key, State.ADMITTED):
-            self._gate.set_ready(workload, ready)
+            self._pauses.set_ready(workload, ready)
 
     def stopping(self, key: str) -> None:
         """The workload is being evicted, for a cause that the engine did not decide."""
@@ -235,7 +239,7 @@ class Engine:
         if workload := self._roster.workloads.get(key):
             self._nominator.era += 1
             if finished and workload.state is State.ADMITTED:
-                self._books.learn(workload)
+                self._tracker.learn(workload)
             self._roster.forget(workload)
 
     def _in_state(self, key: str, *states: State) -> Workload | None:
@@ -248,7 +252,7 @@ class Engine:
     def busy(self) -> bool:
         scheduler = self._scheduler
         return bool(
-            ((self._agenda.busy or scheduler.due) and not self._gate.closed)
+            ((self._agenda.busy or scheduler.due) and not self._pauses.blocking)
             or self._planner.next_timer <= self._agenda.now
             or scheduler.decisions
             or self._catalog.stale
@@ -270,12 +274,12 @@ class Engine:
     @property
     def paused(self) -> bool:
         """Whether a Pause stops admissions."""
-        return self._gate.paused
+        return self._pauses.paused
 
     @property
     def evictions_paused(self) -> bool:
         """Under any Pause. Only what a person asks for, by deactivating or draining, is then evicted."""
-        return self._gate.pause is not None
+        return self._pauses.pause is not None
 
     def reason(self, key: str) -> reasons.Reason | None:
         """Why the workload waits. None if it does not, or if it is about to have its turn."""
@@ -291,31 +295,31 @@ class Engine:
     def lateness(self, key: str) -> Lateness | None:
         """None unless the workload has a deadline, under a Policy, that it is not expected to meet."""
         workload = self._roster.workloads.get(key)
-        return self._books.deadlines.late.get(workload) if workload else None
+        return self._tracker.deadlines.late.get(workload) if workload else None
 
     def take_lateness_changes(self) -> list[str]:
         """The workloads that have become late, or are no longer, since the last call."""
-        return [workload.key for workload in self._books.deadlines.take_changes()]
+        return [workload.key for workload in self._tracker.deadlines.take_changes()]
 
     @property
     def census(self) -> Census:
         self._intake.link()
-        return Census(self._fleet, self._catalog, self._roster, self._books, self._planner)
+        return Census(self._fleet, self._catalog, self._roster, self._tracker, self._planner)
 
     def memory(self) -> Memory:
-        return self._books.memory()
+        return self._tracker.memory()
 
     def recall(self, memory: Memory) -> None:
         """Take up what an earlier engine had learnt. Call it after the Policies are applied, and before workloads.
 
         What that engine evicted last is not known, so under a cap this one preempts nothing in its first minute.
         """
-        self._gate.cap.assume_spent(self._agenda.now)
-        self._books.recall(memory, self._catalog.policies)
+        self._pauses.cap.assume_spent(self._agenda.now)
+        self._tracker.recall(memory, self._catalog.policies)
 
     def charged(self, pod_set: PodSet) -> Amounts:
         """What one of its pods counts for against quota, after exclusions and transformations."""
-        return self._nominator.tariff.charged(pod_set.requests)
+        return self._nominator.charges.charged(pod_set.requests)
 
     def booked_on(self, node: str) -> list[str]:
         """The admitted workloads that have pods booked on the node, without those that are being evicted."""
@@ -374,8 +378,8 @@ class Engine:
         """Recompute every derived figure from scratch. Raises AssertionError if one differs."""
         self._intake.link()
         invariants.check(self._fleet, self._catalog, self._ledger, self._scheduler, self._roster)
-        invariants.check_plans(self._fleet, self._books, self._planner, self._roster)
-        if not (self.busy or self._agenda.gathering or self._gate.closed):
+        invariants.check_plans(self._fleet, self._tracker, self._planner, self._roster)
+        if not (self.busy or self._agenda.gathering or self._pauses.blocking):
             invariants.check_settled(self._catalog, self._nominator, self._planner)
 
 

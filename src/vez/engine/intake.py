@@ -9,17 +9,17 @@ from vez.api import queues as api
 from vez.api.incidents import Boost, Pause
 from vez.api.policy import Policy
 from vez.api.reservation import Reservation
-from vez.engine.agenda import Agenda
-from vez.engine.catalog import Catalog
-from vez.engine.gate import Gate
-from vez.engine.ledger import Ledger
-from vez.engine.nodes import Fleet, Node, Pod, footprint
-from vez.engine.nomination import Nominator
-from vez.engine.policy.planner import Planner
-from vez.engine.queues import LocalQueue
-from vez.engine.roster import Roster
+from vez.engine.admission.nomination import Nominator
+from vez.engine.admission.pauses import Pauses
+from vez.engine.holds.planner import Planner
+from vez.engine.nodes.fleet import Fleet, Node, Pod, footprint
+from vez.engine.queues.catalog import Catalog
+from vez.engine.queues.local_queue import LocalQueue
+from vez.engine.queues.past_usage import History
 from vez.engine.spec import Amounts
-from vez.engine.usage import History
+from vez.engine.waiting.agenda import Agenda
+from vez.engine.workloads.ledger import Ledger
+from vez.engine.workloads.roster import Roster
 
 ClusterObject = (
     api.ClusterQueue
@@ -46,7 +46,7 @@ class Intake:
     _nominator: Nominator
     _planner: Planner
     _roster: Roster
-    _gate: Gate
+    _pauses: Pauses
     sources: dict[tuple[type, str, str], ClusterObject] = field(default_factory=dict)
     """Every object, as it came."""
 
@@ -71,10 +71,10 @@ class Intake:
                 catalog.set_policy(name, source if exists else None)
                 self._set_limits()
             case Pause():
-                self._gate.set_pause(name, source.spec if exists else None)
+                self._pauses.set_pause(name, source.spec if exists else None)
                 self._agenda.wake_all()
             case Boost():
-                if self._roster.precedence.set_boost(name, source.spec if exists else None, self._agenda.now):
+                if self._roster.priorities.set_boost(name, source.spec if exists else None, self._agenda.now):
                     self._reprioritise()
             case Reservation():
                 self._planner.calendar.set(name, source.spec if exists else None)
@@ -89,10 +89,10 @@ class Intake:
     def _set_limits(self) -> None:
         limits = [rules.spec.limits for rules in self._catalog.policies.values()]
         cap = min(filter(None, (each.evicted_gpus_per_minute for each in limits)), default=None)
-        if cap != self._gate.cap.gpus:
-            self._gate.cap.set(cap)
+        if cap != self._pauses.cap.gpus:
+            self._pauses.cap.set(cap)
             self._agenda.wake_all()
-        if self._roster.precedence.set_limits(limits):
+        if self._roster.priorities.set_limits(limits):
             self._reprioritise()
 
     def _reprioritise(self) -> None:

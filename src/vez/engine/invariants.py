@@ -7,18 +7,18 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from vez.engine.catalog import Catalog
-from vez.engine.ledger import Ledger
-from vez.engine.nodes import Fleet, Vector, add
-from vez.engine.nomination import Nominator
-from vez.engine.policy.books import Books
-from vez.engine.policy.planner import Planner
-from vez.engine.queues import ClusterQueue, queues_under
+from vez.engine.admission.nomination import Nominator
+from vez.engine.holds.planner import Planner
+from vez.engine.nodes.fleet import Fleet, Vector, add
+from vez.engine.nodes.topology import Room
+from vez.engine.policy.tracker import Tracker
+from vez.engine.queues.catalog import Catalog
+from vez.engine.queues.cluster_queue import ClusterQueue, queues_under
 from vez.engine.reasons import NotBefore
-from vez.engine.roster import Roster
 from vez.engine.scheduler import Scheduler
-from vez.engine.topology import Room
-from vez.engine.workload import State, Workload
+from vez.engine.workloads.ledger import Ledger
+from vez.engine.workloads.roster import Roster
+from vez.engine.workloads.workload import State, Workload
 
 _Key = TypeVar("_Key")
 
@@ -69,11 +69,11 @@ def check_settled(catalog: Catalog, nominator: Nominator, planner: Planner) -> N
                     _same(f"{workload.key} waits though it fits", fits, False)
 
 
-def check_plans(fleet: Fleet, books: Books, planner: Planner, roster: Roster) -> None:
+def check_plans(fleet: Fleet, tracker: Tracker, planner: Planner, roster: Roster) -> None:
     running = [each for each in roster.workloads.values() if each.holds_quota]
     endings = sorted((each.ends, each.admitted[1], each) for each in running if each.ends < math.inf)
     _same("endings", planner.endings.soonest_first, endings)
-    for (_, name), team in books.teams.items():
+    for (_, name), team in tracker.teams.items():
         _same(f"GPUs of team {name}", team.running, sum(each.size for each in running if each.team is team))
         _same(f"urgent GPUs of team {name}", team.hurrying, sum(e.size for e in running if e.team is team and e.urgent))
     outside = {each.outside_bit for each in planner.calendar.coming}

@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import math
 
-from vez.engine import grounds, turns
-from vez.engine.agenda import Agenda
-from vez.engine.gate import Gate
-from vez.engine.ledger import Ledger
-from vez.engine.nomination import Nomination, Nominator
-from vez.engine.policy.books import Books
-from vez.engine.policy.planner import Planner
-from vez.engine.policy.thrift import Thrift
-from vez.engine.queues import ClusterQueue
-from vez.engine.sieve import Sieve
+from vez.engine.admission import turns
+from vez.engine.admission.nomination import Nomination, Nominator
+from vez.engine.admission.pauses import Pauses
+from vez.engine.holds.planner import Planner
+from vez.engine.policy.tracker import Tracker
+from vez.engine.preemption.cheap import CheapPreemption
+from vez.engine.preemption.inputs import inputs_of
+from vez.engine.queues.cluster_queue import ClusterQueue
 from vez.engine.spec import Admit, Decision, Evict, EvictionReason, Preemption
-from vez.engine.waiting import Shape
-from vez.engine.workload import Booking, State, Workload, lifted
+from vez.engine.waiting.agenda import Agenda
+from vez.engine.waiting.line import Shape
+from vez.engine.waiting.parking import Parking
+from vez.engine.workloads.ledger import Ledger
+from vez.engine.workloads.workload import Booking, State, Workload, lifted
 
 
 class Scheduler:
     def __init__(
-        self, ledger: Ledger, agenda: Agenda, nominator: Nominator, planner: Planner, books: Books, gate: Gate
+        self, ledger: Ledger, agenda: Agenda, nominator: Nominator, planner: Planner, tracker: Tracker, pauses: Pauses
     ) -> None:
-        self._gate = gate
+        self._pauses = pauses
         self._planner = planner
-        self._books = books
-        self._sieve = Sieve(nominator, planner)
+        self._tracker = tracker
+        self._parking = Parking(nominator, planner)
         self._parked: list[tuple[ClusterQueue, Shape]] = []
         self.decisions: list[Decision] = []
         self.claimants: dict[Workload, None] = {}
@@ -39,7 +40,7 @@ class Scheduler:
 
     def cycle(self) -> None:
         """Give the head of each queue one try."""
-        if self._gate.closed:
+        if self._pauses.blocking:
             self._planner.refresh()
             return
         if self.due:
@@ -47,8 +48,8 @@ class Scheduler:
             return
 
         self._planner.refresh()
-        self._sieve.reset()
-        queues = self._agenda.take(self._sieve.foremost)
+        self._parking.reset()
+        queues = self._agenda.take(self._parking.foremost)
         heads = self._heads(queues)
         # As in Kueue, a queue's next head is already chosen when the charge for its last admission counts.
         for queue in self._ledger.post_charges():
@@ -63,7 +64,7 @@ class Scheduler:
                 nominations.append(self._nominate(workload, queue))
         self._serve(nominations)
         while self._parked:
-            self._sieve.note_parked(*self._parked.pop())
+            self._parking.note_parked(*self._parked.pop())
         self._agenda.rest(queues)
 
     def _heads(self, queues: list[ClusterQueue]) -> list[tuple[ClusterQueue, Workload]]:
@@ -71,7 +72,7 @@ class Scheduler:
         in_step = self._in_step([queue for queue in queues if not queue.crowded])
         for queue in queues:
             if not queue.strict and (queue.crowded or not in_step):
-                self._sieve.sift(queue)
+                self._parking.sift(queue)
         return [(queue, self._planner.access.pick(queue, head)) for queue in queues if (head := queue.line.head())]
 
     def _in_step(self, queues: list[ClusterQueue]) -> bool:
@@ -106,7 +107,7 @@ class Scheduler:
     def _nominate(self, workload: Workload, queue: ClusterQueue, claimant: bool = False) -> Nomination:
         """Its best way to start, around the holds that it must honour, and evicting only where that is worth it."""
         rules, now = workload.rules, self._agenda.now
-        thrift = self._nominator.thrift = Thrift(rules, now) if rules and rules.spec.preemption.enabled else None
+        cheap = self._nominator.cheap = CheapPreemption(rules, now) if rules and rules.spec.preemption.enabled else None
         access = self._planner.access
         if own_nodes := access.own_nodes(workload):
             with access.view_under(own_nodes | access.against(workload)):
@@ -116,15 +117,15 @@ class Scheduler:
         with access.view_of(workload):
             nomination = self._nominate_around_leaving(workload, queue, claimant)
             promised = self._planner.holds[workload].promised if workload in self._planner.holds else math.inf
-            if thrift and nomination.victims and not thrift.approves(workload, nomination.victims, promised):
+            if cheap and nomination.victims and not cheap.approves(workload, nomination.victims, promised):
                 nomination = self._nominator.nominate(workload, queue, evict=False)
-            workload.shape.evicts_at = self._gate.evicts_at(nomination, now)
+            workload.shape.evicts_at = self._pauses.evicts_at(nomination, now)
             if workload.shape.evicts_at > now:
                 self._agenda.remind(queue, workload.shape.evicts_at)
                 nomination = self._nominator.nominate(workload, queue, evict=False)
-        workload.shape.sparing = bool(thrift and thrift.retry < math.inf)
-        if thrift and not nomination.booking:
-            self._agenda.remind(queue, max(thrift.retry, now + 1))
+        workload.shape.sparing = bool(cheap and cheap.retry < math.inf)
+        if cheap and not nomination.booking:
+            self._agenda.remind(queue, max(cheap.retry, now + 1))
         return nomination
 
     def _nominate_around_leaving(self, workload: Workload, queue: ClusterQueue, claimant: bool) -> Nomination:
@@ -151,7 +152,7 @@ class Scheduler:
         """Carry a nomination out, unless an earlier head of this cycle took its room, its victims or its chance."""
         workload, queue = nomination.workload, nomination.queue
         now = self._agenda.now
-        if contended and (self._gate.closed or self._gate.evicts_at(nomination, now) > now):
+        if contended and (self._pauses.blocking or self._pauses.evicts_at(nomination, now) > now):
             self._agenda.stir(queue)
             return
         still_fits = not contended or self._still_fits(nomination)
@@ -184,7 +185,7 @@ class Scheduler:
         workload, queue, booking = nomination.workload, nomination.queue, nomination.booking
         assert booking
         workload.shape.scan.finish()
-        self._books.dequeue(workload)
+        self._tracker.dequeue(workload)
         self._agenda.stir(queue)
         if nomination.victims or nomination.deferred:
             self._claim(nomination, booking)
@@ -200,8 +201,8 @@ class Scheduler:
         workload.victims = set(nomination.victims or self._leaving_near(queue))
         self.claimants[workload] = queue.claimants[workload] = None
         now, fair_sharing = self._agenda.now, bool(self._nominator.strategies)
-        inputs = {victim: grounds.inputs(nomination, victim, now, fair_sharing) for victim in nomination.victims}
-        self._gate.cap.spend(workload, sum(each.victim_gpus for each in inputs.values()), now)
+        inputs = {victim: inputs_of(nomination, victim, now, fair_sharing) for victim in nomination.victims}
+        self._pauses.cap.spend(workload, sum(each.victim_gpus for each in inputs.values()), now)
         booking.put()
         for victim, reason in nomination.victims.items():
             victim.evicted_by = (victim.evicted_by or {}) | {workload.key: self._nominator.era}
@@ -244,7 +245,7 @@ class Scheduler:
             booking = self.drop_claim(workload)
             self._agenda.freed(queue, (seat.node for seat in booking.seats))
             workload.state = State.WAITING
-            self._books.enqueue(workload, queue)
+            self._tracker.enqueue(workload, queue)
         nomination = self._nominate(workload, queue, claimant=True)
         if nomination.booking:
             self._carry_out(nomination)

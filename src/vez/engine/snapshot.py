@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from vez.api.config import Configuration
-from vez.engine.cap import Spent
 from vez.engine.intake import ClusterObject
+from vez.engine.preemption.eviction_cap import Spent
+from vez.engine.queues.past_usage import History
 from vez.engine.spec import Admission, Amounts, Memory, WorkloadSpec
-from vez.engine.usage import History
 
 
 class Entry(Struct, frozen=True):

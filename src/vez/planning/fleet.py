@@ -8,7 +8,7 @@ from vez.api import core, queues
 from vez.api.config import Configuration
 from vez.api.verdict import missing, show
 from vez.engine import ClusterObject
-from vez.engine.nodes import repelling, untolerated
+from vez.engine.nodes.fleet import repelling, untolerated
 from vez.engine.spec import NodeConstraints, is_gpu
 from vez.errors import UserError
 from vez.planning.requests import Request

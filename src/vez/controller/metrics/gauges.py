@@ -17,7 +17,7 @@ from vez.controller.metrics.families import Gauge, Labels
 from vez.controller.state.books import Books
 from vez.controller.state.mirror import Key, Mirror
 from vez.controller.workloads import translate
-from vez.engine.quota import Quota, read_quotas
+from vez.engine.queues.quota import Quota, read_quotas
 from vez.engine.spec import FlavorResource, PodSet, QueueStatus, Usage
 
 _TICKETS_A_STEP = 1000

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 
-from vez.engine.alarms import Alarms
 from vez.engine.spec import Lateness
-from vez.engine.waiting import Account, Rank
-from vez.engine.workload import Workload
+from vez.engine.waiting.line import Account, Rank
+from vez.engine.workloads.timers import Timers
+from vez.engine.workloads.workload import Workload
 
 
 class Urgency(Account):
@@ -26,7 +26,7 @@ class Deadlines:
         self.late: dict[Workload, Lateness] = {}
         self._told: set[Workload] = set()
         self._changed: dict[Workload, None] = {}
-        self.alarms = Alarms()
+        self.timers = Timers()
         """When each is to be assessed again."""
 
     def assess(self, workload: Workload, now: float, planned: float = 0.0) -> bool:
@@ -38,17 +38,17 @@ class Deadlines:
         start = workload.admitted[0] if workload.holds_quota else max(now, timing.not_before or now)
         if timing.deadline is None or timing.endless:
             self.clear(workload)
-            self._set_alarm(workload, now, start)
+            self._set_timer(workload, now, start)
             return False
         if workload.holds_quota:
             overdue = now + workload.estimate.overtime(now - start) if now >= timing.deadline else start
             self._judge(workload, max(overdue, start + _known_duration(workload)))
-            self._set_alarm(workload, now, timing.deadline)
+            self._set_timer(workload, now, timing.deadline)
             return False
         self.expect(workload, max(start, planned))
         urgent_from, hope_ends = workload.latest_start - rules.urgent_within, _hope_ends(workload, timing.deadline)
         late_from = timing.deadline - _known_duration(workload)
-        self._set_alarm(workload, now, start, urgent_from, _after(late_from), _after(hope_ends))
+        self._set_timer(workload, now, start, urgent_from, _after(late_from), _after(hope_ends))
         return urgent_from <= now and start <= hope_ends
 
     def expect(self, workload: Workload, start: float) -> None:
@@ -56,7 +56,7 @@ class Deadlines:
         self._judge(workload, start + _known_duration(workload))
 
     def clear(self, workload: Workload) -> None:
-        self.alarms.cancel(workload)
+        self.timers.cancel(workload)
         if self.late.pop(workload, None):
             self._note(workload)
 
@@ -84,11 +84,11 @@ class Deadlines:
         else:
             self._changed[workload] = None
 
-    def _set_alarm(self, workload: Workload, now: float, *moments: float) -> None:
+    def _set_timer(self, workload: Workload, now: float, *moments: float) -> None:
         if ahead := [moment for moment in moments if moment > now]:
-            self.alarms.set(workload, min(ahead))
+            self.timers.set(workload, min(ahead))
         else:
-            self.alarms.cancel(workload)
+            self.timers.cancel(workload)
 
 
 def _known_duration(workload: Workload) -> float:

@@ -1,0 +1,102 @@
+"""A choice of flavors for a workload, the nodes that go with it, and the admission that records both."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from vez.engine.admission.demand import Demand, Gang, Option
+from vez.engine.nodes.placement import Request, Search, Spread, place_group
+from vez.engine.queues.flavor import Flavor
+from vez.engine.spec import Admission, FlavorResource, PodSetAdmission, Usage
+from vez.engine.workloads.workload import Booking, Seat
+
+
+@dataclass(slots=True, eq=False)
+class Assignment:
+    demand: Demand
+    options: list[Option] = field(default_factory=list)
+    """One for each need, as far as the needs could be met."""
+    quota: Usage = field(default_factory=dict)
+    gangs: list[Gang] = field(default_factory=list)
+    borrowing: int = 0
+    """The height of the cohort that must lend; 0 within the queue's own quota."""
+    contested: set[FlavorResource] = field(default_factory=set)
+    """Where room must be made by evicting."""
+    passed: frozenset[Flavor] = frozenset()
+    """Where the search stopped short of a need's last flavor: the flavors up to that point."""
+
+    @property
+    def complete(self) -> bool:
+        return not self.demand.refusal and len(self.options) == len(self.demand.needs)
+
+    def add(self, option: Option) -> None:
+        self.options.append(option)
+        self.gangs += option.gangs
+        for key, amount in option.quota.items():
+            self.quota[key] = self.quota.get(key, 0) + amount
+
+    def contest_nodes(self) -> None:
+        """Its pods may need room on nodes, and any workload that shares their flavors may be in the way."""
+        placed = {gang.pod_set for gang in self.gangs}
+        for need, option in zip(self.demand.needs, self.options, strict=True):
+            if placed.intersection(need.pod_sets):
+                self.contested.update(option.quota)
+
+    def placeable(self) -> bool:
+        if any(gang.request.most() < gang.pods for gang in self.gangs):
+            return False
+        return (len(self.gangs) == 1 and not self.gangs[0].leader) or self.place() is not None
+
+    def placeable_ever(self) -> bool:
+        return all(gang.request.most(empty=True) >= gang.pods for gang in self.gangs)
+
+    def place(self) -> Booking | None:
+        """Seat each gang in turn, each seeing those before it."""
+        seats: list[Seat] = []
+        for gang in self.gangs:
+            for seat in seats:
+                seat.node.take(seat.amounts, seat.pods)
+            found = _seat(gang)
+            for seat in seats:
+                seat.node.take(seat.amounts, -seat.pods)
+            if found is None:
+                return None
+            seats += found
+        return Booking(self.demand.queue, self.quota, seats)
+
+    def seats_if_alone(self) -> list[Seat]:
+        """Where its pods would go if every other workload left."""
+        spreads = ((gang, Search(gang.request, empty=True).place(gang.pods)) for gang in self.gangs)
+        return [seat for gang, spread in spreads for seat in _seats(gang.pod_set, gang.request, spread or {})]
+
+    def admission(self, booking: Booking) -> Admission:
+        demand = self.demand
+        pod_sets = []
+        for index, (pod_set, usage) in enumerate(zip(demand.pod_sets, demand.totals, strict=True)):
+            options = [
+                option for need, option in zip(demand.needs, self.options, strict=True) if index in need.pod_sets
+            ]
+            flavors = {name: flavor for option in options for flavor, name in option.quota if name in usage}
+            tree = next((gang.request.tree for option in options for gang in option.gangs), None)
+            levels = () if tree is None else tree.levels[-1:] if tree.by_host else tree.levels
+            domains: dict[tuple[str, ...], int] = {}
+            for seat in booking.seats:
+                if seat.pod_set == index:
+                    values = tuple(seat.node.labels[level] for level in levels)
+                    domains[values] = domains.get(values, 0) + seat.pods
+            pinned = levels if domains else ()
+            count = demand.counts[index]
+            pod_sets.append(PodSetAdmission(pod_set.name, count, flavors, usage, pinned, tuple(domains.items())))
+        return Admission(demand.queue.name, tuple(pod_sets))
+
+
+def _seat(gang: Gang) -> list[Seat] | None:
+    if gang.leader is None:
+        spread = Search(gang.request).place(gang.pods)
+        return _seats(gang.pod_set, gang.request, spread) if spread else None
+    spreads = place_group(gang.leader[1], gang.request, gang.pods)
+    return _seats(*gang.leader, spreads[0]) + _seats(gang.pod_set, gang.request, spreads[1]) if spreads else None
+
+
+def _seats(pod_set: int, request: Request, spread: Spread) -> list[Seat]:
+    return [Seat(request.tree.nodes[leaf], request.amounts, pods, pod_set) for leaf, pods in spread.items()]

@@ -1,0 +1,112 @@
+"""Choosing a flavor for each need, by quota and the ClusterQueue's flavorFungibility."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from enum import IntEnum
+from typing import NamedTuple
+
+from vez.engine.admission.assignment import Assignment
+from vez.engine.admission.demand import Demand, Need, Option
+from vez.engine.queues.cluster_queue import ClusterQueue
+from vez.engine.queues.flavor import Flavor
+from vez.engine.spec import FlavorResource, Usage
+from vez.engine.workloads.workload import Workload
+
+Oracle = Callable[[FlavorResource, int], list[Workload]]
+"""Whom the workload would evict to get so much of one quota."""
+
+
+class Fit(IntEnum):
+    NEVER = 0
+    NO_VICTIMS = 1
+    """Evicting would be allowed and would help, but there is nobody whom it may evict."""
+    PREEMPT = 2
+    RECLAIM = 3
+    """All its victims are borrowers in other queues."""
+    NOW = 4
+
+
+class Verdict(NamedTuple):
+    fit: Fit
+    borrowing: int
+
+
+class FlavorChoice:
+    def __init__(self, queue: ClusterQueue, fair_sharing: bool, oracle: Oracle) -> None:
+        preemption = queue.spec.preemption
+        self._queue = queue
+        self._fungibility = queue.spec.flavor_fungibility
+        self._oracle = oracle
+        self._evicts_to_borrow = preemption.borrow_within_cohort.policy != "Never" or (
+            fair_sharing and preemption.reclaim_within_cohort != "Never"
+        )
+
+    def assign(self, demand: Demand, avoid: Collection[Flavor] = ()) -> Assignment:
+        assignment = Assignment(demand)
+        for need in () if demand.refusal else demand.needs:
+            choice = self._choose(need, assignment, avoid)
+            if choice is None:
+                break
+            option, verdicts = choice
+            assignment.add(option)
+            for key, verdict in verdicts.items():
+                assignment.borrowing = max(assignment.borrowing, verdict.borrowing)
+                if verdict.fit < Fit.NOW:
+                    assignment.contested.add(key)
+        return assignment
+
+    def _choose(
+        self, need: Need, so_far: Assignment, avoid: Collection[Flavor]
+    ) -> tuple[Option, dict[FlavorResource, Verdict]] | None:
+        placed = any(gang.pod_set in need.pod_sets for gang in so_far.gangs)
+        best, best_merit = None, self._merit(Verdict(Fit.NEVER, 0))
+        for option in need.options:
+            if option.flavor in avoid or (placed and option.gangs):
+                continue
+            verdicts = self._judge(option, so_far.quota, alone=len(need.options) == 1)
+            worst = min(verdicts.values(), key=self._merit)
+            if self._good_enough(worst):
+                flavors = self._queue.groups[next(iter(option.quota))[1]]
+                if option.flavor is not flavors[-1]:
+                    so_far.passed |= frozenset(flavors[: flavors.index(option.flavor) + 1])
+                return option, verdicts
+            if worst.fit and self._merit(worst) > best_merit:
+                best, best_merit = (option, verdicts), self._merit(worst)
+        return best
+
+    def _judge(self, option: Option, taken: Usage, alone: bool) -> dict[FlavorResource, Verdict]:
+        return {key: self._verdict(key, taken.get(key, 0) + amount, alone) for key, amount in option.quota.items()}
+
+    def _verdict(self, key: FlavorResource, amount: int, alone: bool) -> Verdict:
+        queue = self._queue
+        lender = queue.lender(key, amount)
+        if amount <= max(0, queue.available(key)):
+            return Verdict(Fit.NOW, lender.height)
+        may_evict = amount <= queue.total.get(key, 0) or lender.parent or self._evicts_to_borrow
+        if amount > queue.most(key) or not may_evict:
+            return Verdict(Fit.NEVER, 0)
+        # With one flavor and no cohort, nothing depends on the answer.
+        victims = [] if alone and queue.parent is None else self._oracle(key, amount)
+        if not victims:
+            return Verdict(Fit.NO_VICTIMS, lender.height)
+        for victim in victims:
+            victim.booking.queue.charge(victim.booking.quota, -1)
+        borrowing = queue.lender(key, amount).height
+        for victim in victims:
+            victim.booking.queue.charge(victim.booking.quota)
+        own = any(victim.booking.queue is queue for victim in victims)
+        return Verdict(Fit.PREEMPT if own else Fit.RECLAIM, borrowing)
+
+    def _merit(self, verdict: Verdict) -> tuple[int, int, int]:
+        viability = min(verdict.fit, Fit.PREEMPT)
+        if self._fungibility.preference == "PreemptionOverBorrowing":
+            return viability, -verdict.borrowing, verdict.fit
+        return viability, verdict.fit, -verdict.borrowing
+
+    def _good_enough(self, verdict: Verdict) -> bool:
+        return (
+            verdict.fit >= Fit.PREEMPT
+            and (verdict.fit is Fit.NOW or self._fungibility.when_can_preempt != "TryNextFlavor")
+            and (not verdict.borrowing or self._fungibility.when_can_borrow != "TryNextFlavor")
+        )

@@ -1,0 +1,179 @@
+"""What a workload may use: which holds and Reservations it must honour, and how the fleet looks under those."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from itertools import takewhile
+
+from vez.engine.admission.nomination import Nominator
+from vez.engine.holds.calendar import Calendar
+from vez.engine.holds.hold import Hold
+from vez.engine.holds.reservations import Reservation
+from vez.engine.nodes.fleet import View
+from vez.engine.queues.cluster_queue import ClusterQueue
+from vez.engine.queues.quota import QuotaNode
+from vez.engine.spec import Usage
+from vez.engine.waiting.agenda import Agenda
+from vez.engine.waiting.gauges import Gauge
+from vez.engine.waiting.line import Shape
+from vez.engine.workloads.workload import Workload
+
+
+class Access:
+    def __init__(
+        self, view: View, agenda: Agenda, nominator: Nominator, holds: dict[Workload, Hold], calendar: Calendar
+    ) -> None:
+        self._view = view
+        self._agenda = agenda
+        self._nominator = nominator
+        self._holds = holds
+        self._calendar = calendar
+
+    @property
+    def restricted(self) -> bool:
+        return bool(self._holds or self._calendar.coming)
+
+    # Who is in the way
+
+    def holds_against(self, workload: Workload) -> list[Hold]:
+        """No hold stands between an owner and its Reservation."""
+        if any(each.has_room and each.owns(workload) for each in self._calendar.coming):
+            return []
+        ahead = takewhile(lambda hold: hold.workload is not workload, self._holds.values())
+        return self.binding(ahead, workload, workload.estimate.bound)
+
+    def reservations_against(self, workload: Workload) -> list[Reservation]:
+        return [each for each in self._calendar.coming if each.binds(workload, self._agenda.now)]
+
+    def against(self, workload: Workload) -> int:
+        """The bits of both."""
+        holds = sum(hold.bit for hold in self.holds_against(workload))
+        return holds + sum(each.bit for each in self.reservations_against(workload))
+
+    def against_all(self, queue: ClusterQueue, shape: Shape) -> int:
+        """The bits of those that keep out every workload of a shape."""
+        coming, now = self._calendar.coming, self._agenda.now
+        if coming and self._calendar.owner_waits_in(shape):
+            coming = [each for each in coming if each.queue is not queue]
+            holds = []
+        else:
+            ahead = takewhile(lambda hold: not hold.waits_in(shape), self._holds.values())
+            holds = self.binding(ahead, shape.first(), shape.shortest)
+        reserved = sum(each.bit for each in coming if now + min(shape.shortest, each.drain) > each.window.start)
+        return reserved + sum(hold.bit for hold in holds)
+
+    def is_special(self, shape: Shape) -> bool:
+        """Whether `against_all` depends on more than its queue, priority, shortest job and whether it borrows."""
+        return any(hold.waits_in(shape) for hold in self._holds.values()) or self._calendar.owner_waits_in(shape)
+
+    def binding(self, holds: Iterable[Hold], workload: Workload, seconds: float) -> list[Hold]:
+        """A hold yields to higher priorities. Another queue's guaranteed quota goes before a holder that borrows."""
+        queue, ends, binding = workload.local.queue, self._agenda.now + seconds, []
+        guaranteed = None
+        for hold in holds:
+            outranks = workload.priority > hold.workload.priority
+            if ends <= hold.backfill_until:
+                continue
+            if queue is None or queue is hold.plan.queue or outranks == hold.plan.borrows:
+                yields = outranks
+            else:
+                yields = guaranteed = self._guaranteed(workload, queue) if guaranteed is None else guaranteed
+            if not yields:
+                binding.append(hold)
+        return binding
+
+    def _guaranteed(self, workload: Workload, queue: ClusterQueue) -> bool:
+        """Whether it lies within its queue's own quota."""
+        if workload.holds_quota:
+            return not queue.borrows_any(workload.booking.quota)
+        return not self._nominator.least_demand_of(queue, workload).borrows()
+
+    # Views
+
+    def view_of(self, workload: Workload) -> AbstractContextManager[None]:
+        return self.view_under(self.against(workload) if self.restricted else 0)
+
+    def own_nodes(self, workload: Workload) -> int:
+        """A bit that closes all nodes but those which are reserved for it, if there are any."""
+        coming = self._calendar.coming
+        return next((each.outside_bit for each in coming if each.open and not each.floats and each.owns(workload)), 0)
+
+    @contextmanager
+    def view_under(self, bits: int) -> Iterator[None]:
+        """For a moment, what those with these bits keep is not available."""
+        charged = [*_at_their_peak([each for each in self._calendar.coming if each.bit & bits])]
+        for node, kept in charged:
+            node.charge(kept)
+        for hold in self._holds.values():
+            if hold.bit & bits:
+                charged.append((hold.plan.queue, kept := hold.kept_quota()))
+                hold.plan.queue.charge(kept)
+        self._view.honoured = bits
+        try:
+            yield
+        finally:
+            self._view.honoured = 0
+            for node, kept in charged:
+                node.charge(kept, -1)
+
+    def reading(self, gauge: Gauge, bits: int) -> int:
+        if isinstance(gauge.owner, QuotaNode):
+            with self.view_under(bits):
+                return gauge.read()
+        self._view.honoured = bits
+        reading, self._view.honoured = gauge.read(), 0
+        return reading
+
+    # Whom to try
+
+    def pick(self, queue: ClusterQueue, shape: Shape) -> Workload:
+        """A shape's first, unless that one is kept out where a shorter one, or an owner's, would be let in."""
+        first = shape.first()
+        if not self.restricted or queue.strict:
+            return first
+        holders = [hold.workload for hold in self._holds.values() if hold.waits_in(shape)]
+        demand = self._nominator.least_demand(queue, shape)
+        verdicts = {0: demand.possible()}
+
+        def has_room(workload: Workload) -> bool:
+            bits = self.against(workload)
+            if bits not in verdicts:
+                with self.view_under(bits):
+                    verdicts[bits] = demand.possible()
+            return verdicts[bits]
+
+        if verdicts[0]:
+            if found := next(filter(has_room, (*holders, first)), None):
+                return found
+            window = self._longest_gap()
+            lanes = (lane.workloads for lane in shape.lanes.values() if window > 0)
+            short = (
+                next((each for each in lane if each.estimate.bound <= window and has_room(each)), None)
+                for lane in lanes
+            )
+            if found := min(filter(None, short), key=Workload.rank, default=None):
+                return found
+            shape.shortest = min(each.estimate.bound for each in shape.workloads()) if window > 0 else shape.shortest
+        return holders[0] if holders else first
+
+    def _longest_gap(self) -> float:
+        """No job that is longer than this has a better chance than the first of its shape."""
+        if self._calendar.coming:
+            return math.inf
+        return max(hold.backfill_until for hold in self._holds.values()) - self._agenda.now
+
+
+def _at_their_peak(reservations: Sequence[Reservation]) -> list[tuple[QuotaNode, Usage]]:
+    """Reservations that follow one another keep the same quota, so each tree need only spare the most at one time."""
+    peaks: dict[tuple[QuotaNode, tuple[str, str]], list[tuple[QuotaNode, int]]] = {}
+    for one in reservations:
+        together: dict[tuple[QuotaNode, tuple[str, str]], list[tuple[QuotaNode, int]]] = {}
+        for other in reservations:
+            for node, kept in other.kept_quota() if other.window <= one.window and other.overlaps(one) else ():
+                for key, amount in kept.items():
+                    together.setdefault((node.root, key), []).append((node, amount))
+        for place, parts in together.items():
+            peaks[place] = max(peaks.get(place, []), parts, key=lambda parts: sum(amount for _, amount in parts))
+    return [(node, {key: amount}) for (_, key), parts in peaks.items() for node, amount in parts]

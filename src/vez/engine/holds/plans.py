@@ -1,0 +1,233 @@
+"""The soonest that a waiting job could start, and where, if every running job ended when it is expected to."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from heapq import merge
+from itertools import chain
+from operator import attrgetter, itemgetter
+from typing import NamedTuple
+
+from vez.engine.admission.demand import Demand, Option
+from vez.engine.holds.endings import Endings, Opening
+from vez.engine.nodes.fleet import Node, Vector, add
+from vez.engine.nodes.placement import Request
+from vez.engine.nodes.topology import Sort, Tree
+from vez.engine.queues.cluster_queue import ClusterQueue
+from vez.engine.spec import Usage, is_gpu
+
+
+@dataclass(slots=True, eq=False)
+class Plan:
+    queue: ClusterQueue
+    start: float
+    end: float = math.inf
+    quota: Usage = field(default_factory=dict)
+    spare_quota: Usage = field(default_factory=dict)
+    """What its queue could still use once it has started."""
+    eager: bool = False
+    """It keeps all the room that is free already, in case the jobs that it waits for end early."""
+    borrows: bool = False
+    nodes: dict[Node, Vector] = field(default_factory=dict)
+    """What it needs on each."""
+    idle_gpus: int = 0
+    """How many of the GPUs on those nodes are free already."""
+    beside: list[Plan] = field(default_factory=list)
+    """The earlier plans whose jobs will still be running when it starts."""
+
+    def unless_over(self, at: float) -> Plan | None:
+        return self if self.end > at else None
+
+    def needed_on(self, node: Node) -> Vector:
+        """By its job and those beside it."""
+        needed = dict(self.nodes[node])
+        for other in self.beside:
+            add(needed, other.nodes.get(node, {}).items())
+        return needed
+
+
+class Fixture(NamedTuple):
+    """Something with a time of its own. A job goes round it only if it would run into it."""
+
+    first_ending_after: Callable[[float], Plan | None]
+    reach: float
+    """How long the job is taken to run."""
+
+
+_MOST_DETOURS = 16
+"""A job that is longer than the gap between daily Reservations would go round them for ever."""
+
+
+class Planning:
+    """Plans for several jobs, each around those before it."""
+
+    def __init__(self, endings: Endings, now: float) -> None:
+        self.steps = 0
+        self._endings = endings
+        self._now = now
+        self._floating: list[Plan] = []
+        self._fixed: list[Plan] = []
+        self._earlier: list[Plan] = []
+        """Those that the current draft goes round."""
+
+    def add(self, plan: Plan, fixed: bool) -> None:
+        (self._fixed if fixed else self._floating).append(plan)
+
+    def draft(
+        self, demand: Demand, duration: float, eager: bool, earliest: float, reserved: list[Fixture]
+    ) -> Plan | None:
+        fixtures = reserved + [Fixture(each.unless_over, duration) for each in self._fixed]
+        met: dict[Fixture, Plan] = {}
+        for _ in range(_MOST_DETOURS):
+            self._earlier = sorted(met.values(), key=attrgetter("start")) + self._floating
+            plan = self._soonest(demand, Plan(demand.queue, max(self._now, earliest), eager=eager))
+            if plan is None:
+                return None
+            ahead = ((each, other) for each in fixtures if (other := each.first_ending_after(plan.start)))
+            new = {
+                each: other
+                for each, other in ahead
+                if other.start < plan.start + each.reach and not (each in met and met[each].end >= other.end)
+            }
+            if not new:
+                plan.end = plan.start + duration
+                plan.beside = [other for other in self._floating if other.end > plan.start]
+                return plan
+            met |= new
+        return None
+
+    def _soonest(self, demand: Demand, plan: Plan) -> Plan | None:
+        """Each need takes the flavor that can meet it first."""
+        for need in demand.needs:
+            drafts = filter(None, (self._extend(plan, option) for option in need.options))
+            if not (soonest := min(drafts, key=lambda draft: draft.start, default=None)):
+                return None
+            plan = soonest
+        return plan
+
+    def _extend(self, so_far: Plan, option: Option) -> Plan | None:
+        quota = so_far.quota | {key: so_far.quota.get(key, 0) + amount for key, amount in option.quota.items()}
+        plan = Plan(
+            so_far.queue,
+            so_far.start,
+            eager=so_far.eager,
+            quota=quota,
+            nodes=dict(so_far.nodes),
+            idle_gpus=so_far.idle_gpus,
+        )
+        for gang in option.gangs:
+            if not self._seat(plan, gang.request, gang.pods) or (
+                gang.leader and not self._seat(plan, gang.leader[1], 1)
+            ):
+                return None
+        return plan if self._find_quota(plan) else None
+
+    def _seat(self, plan: Plan, request: Request, pods: int) -> bool:
+        tree = request.tree
+        openings = self._endings.openings(tree.room(Sort(request.amounts, request.constraints), empty=True))
+        self.steps += len(openings)
+        if self._earlier or plan.nodes:
+            openings = self._around_others(openings, tree, plan)
+        openings.sort()
+
+        chosen = _first_to_gather(openings, request, pods, plan.start)
+        if chosen is None:
+            return False
+        if len(chosen) > pods:
+            # The last job to end frees more than is missing, so some room that is free before then need not be held.
+            chosen = chosen[:pods] if plan.eager and not self._one_job_frees(tree, chosen[-pods:]) else chosen[-pods:]
+        times = sorted(at for at, _ in chosen)
+        if times[-1] == math.inf:
+            return False
+        plan.start = max([plan.start, *times[: bisect_left(times, _LAST_RESORT)][-1:]])
+        plan.idle_gpus += bisect_right(times, 0) * sum(amount for name, amount in request.amounts if is_gpu(name))
+        one_pod = dict(request.amounts)
+        for _, leaf in chosen:
+            node = tree.nodes[leaf]
+            if node in plan.nodes:
+                plan.nodes[node] = dict(plan.nodes[node])
+                add(plan.nodes[node], request.amounts)
+            else:
+                plan.nodes[node] = one_pod
+        return True
+
+    def _around_others(self, openings: list[Opening], tree: Tree, plan: Plan) -> list[Opening]:
+        """An earlier plan takes its share of a node's first openings. The job's own other pods take the whole node."""
+        claims = [(node, needed, other.end) for other in self._earlier for node, needed in other.nodes.items()]
+        claims += [(node, node.capacity, _LAST_RESORT) for node in plan.nodes]
+        times: dict[int, list[float]] = {node.trees[tree]: [] for node, _, _ in claims if tree in node.trees}
+        for at, leaf in openings:
+            if leaf in times:
+                times[leaf].append(at)
+        for node, needed, end in claims:
+            if own := times.get(node.trees.get(tree, -1)):
+                own.sort()
+                share = max(amount / max(1, node.capacity.get(name, 0)) for name, amount in needed.items())
+                taken = math.ceil(share * len(own))
+                own[:taken] = (max(at, end) for at in own[:taken])
+        return [each for each in openings if each[1] not in times] + [
+            (at, leaf) for leaf in times for at in times[leaf]
+        ]
+
+    def _one_job_frees(self, tree: Tree, openings: Sequence[Opening]) -> bool:
+        """Whether they all come with the end of one job, which has said when that is."""
+        (at, leaf), (last, _) = openings[0], openings[-1]
+        tenants = self._endings.tenants(tree.nodes[leaf])
+        return at == last and any(each.ends == at and each.estimate.stated for each in tenants)
+
+    def _find_quota(self, plan: Plan) -> bool:
+        """Move the start on until the quota is free too, and note what is spare then."""
+        queue, keys = plan.queue, plan.quota.keys()
+        earlier = sorted(((each.end, each.queue, each.quota) for each in self._earlier), key=itemgetter(0))
+        running = ((ends, w.booking.queue, w.booking.quota) for ends, _, w in self._endings.soonest_first)
+        changes = [(holder, quota, 1) for _, holder, quota in earlier]
+        for holder, quota, _ in changes:
+            holder.charge(quota)
+        for ends, holder, quota in merge(running, earlier, key=itemgetter(0)):
+            if holder.root is queue.root and not keys.isdisjoint(quota):
+                if ends == math.inf or (ends > plan.start and queue.fits(plan.quota)):
+                    break
+                plan.start = max(plan.start, ends)
+                holder.charge(quota, -1)
+                changes.append((holder, quota, -1))
+        fits = queue.fits(plan.quota)
+        plan.spare_quota = {key: queue.available(key) - amount for key, amount in plan.quota.items()}
+        plan.borrows = any(queue.would_borrow(key, amount) for key, amount in plan.quota.items())
+        self.steps += len(changes)
+        for holder, quota, sign in changes:
+            holder.charge(quota, -sign)
+        return fits
+
+
+_LAST_RESORT = 1e300
+
+
+def _first_to_gather(openings: list[Opening], request: Request, pods: int, earliest: float) -> Sequence[Opening] | None:
+    """The openings, in order, of the domain that first has enough for the pods, up to when they could start."""
+    tree = request.tree
+    if request.layers or request.within:
+        stream: Iterable[Opening] = openings
+        for depth, size in reversed(request.layers):
+            stream = chain.from_iterable(_bundles(stream, tree, depth, size))
+        first = next(_bundles(stream, tree, request.within, pods), None)
+        if first is None or request.layers:
+            return first
+        leaves = tree.leaves[request.within][tree.domain_of[request.within][first[0][1]]]
+        openings = [opening for opening in openings if opening[1] in leaves]
+    if len(openings) < pods:
+        return None
+    return openings[: bisect_right(openings, (max(openings[pods - 1][0], earliest), math.inf))]
+
+
+def _bundles(openings: Iterable[Opening], tree: Tree, depth: int, size: int) -> Iterator[Sequence[Opening]]:
+    """Each time that one domain of that depth has so many openings together."""
+    domains = tree.domain_of[depth]
+    gathered: dict[int, list[Opening]] = {}
+    for opening in openings:
+        bundle = gathered.setdefault(domains[opening[1]], [])
+        bundle.append(opening)
+        if len(bundle) == size:
+            yield gathered.pop(domains[opening[1]])

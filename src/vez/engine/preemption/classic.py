@@ -1,0 +1,106 @@
+"""Preemption without fair sharing: take back borrowed quota, then evict lower priorities of one's own queue."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise, takewhile
+
+from vez.engine.preemption.search import Victims, VictimSearch
+from vez.engine.queues.cluster_queue import ClusterQueue
+from vez.engine.queues.quota import QuotaNode
+from vez.engine.spec import FlavorResource, PreemptionReason
+from vez.engine.workloads.workload import Workload
+
+
+def find_victims(search: VictimSearch) -> Victims:
+    queue = search.queue
+    squatters, rivals = _borrowers(search)
+    own = search.ranked(search.candidates(queue))
+    if not (own or squatters or rivals):
+        return {}
+
+    candidates = [*search.ranked(squatters), *search.ranked(rivals), *own]
+    for borrowing in _attempts(search, bool(squatters), bool(rivals)):
+        for candidate in candidates:
+            reason: PreemptionReason = "InClusterQueue"
+            if cohort := squatters.get(candidate) or rivals.get(candidate):
+                outranked = candidate in rivals and _outranked(search, candidate)
+                if not _still_borrows(search, candidate, cohort) or (
+                    borrowing and candidate in rivals and not outranked
+                ):
+                    continue
+                reason = "InCohortReclaimWhileBorrowing" if outranked else "InCohortReclamation"
+            search.evict(candidate, reason)
+            if search.fits(borrowing):
+                return search.conclude(borrowing)
+        search.undo()
+    return {}
+
+
+def reach(queue: ClusterQueue, priority: int, key: FlavorResource) -> float:
+    """At least as much as any choice of victims makes available of one quota. It takes no look at single workloads."""
+    preemption, cohort = queue.spec.preemption, queue.parent
+    equals = preemption.within_cluster_queue == "LowerOrNewerEqualPriority"
+    own = queue.held_below(priority + equals, key) if preemption.within_cluster_queue != "Never" else 0
+    if cohort is None or preemption.reclaim_within_cohort == "Never":
+        return own + queue.available(key)
+    if cohort.parent:
+        return math.inf
+    outranked = 0
+    if preemption.borrow_within_cohort.policy != "Never" and cohort.held_below(priority, key):
+        borrowers = (other for other in cohort.children if other is not queue and other.borrows_any(other.usage))
+        outranked = sum(other.held_below(priority, key) for other in borrowers)
+    return own + max(queue.available(key) + outranked, queue.total.get(key, 0) - queue.usage.get(key, 0))
+
+
+def _borrowers(search: VictimSearch) -> tuple[dict[Workload, QuotaNode], dict[Workload, QuotaNode]]:
+    """The candidates in other queues, each with the lowest cohort that it shares with the preemptor.
+
+    Squatters sit on quota that is nearer to the preemptor than to them. Rivals have as good a claim as it has.
+    """
+    squatters: dict[Workload, QuotaNode] = {}
+    rivals: dict[Workload, QuotaNode] = {}
+    if search.queue.spec.preemption.reclaim_within_cohort == "Never":
+        return squatters, rivals
+    needed, entitled = search.quota, False
+    for branch, cohort in pairwise(search.queue.lineage()):
+        entitled = entitled or not any(branch.would_borrow(key, amount) for key, amount in needed.items())
+        needed = {key: max(0, amount - branch.kept_unused(key)) for key, amount in needed.items()}
+        for sibling in cohort.children:
+            for queue in _borrowing_queues(search, sibling) if sibling is not branch else ():
+                (squatters if entitled else rivals).update(dict.fromkeys(search.candidates(queue), cohort))
+    return squatters, rivals
+
+
+def _borrowing_queues(search: VictimSearch, node: QuotaNode) -> Iterator[ClusterQueue]:
+    if node.borrows_any(search.contested):
+        if isinstance(node, ClusterQueue):
+            yield node
+        for child in node.children:
+            yield from _borrowing_queues(search, child)
+
+
+def _still_borrows(search: VictimSearch, candidate: Workload, cohort: QuotaNode) -> bool:
+    below = takewhile(lambda node: node is not cohort, candidate.booking.queue.lineage())
+    return all(node.borrows_any(search.contested) for node in below)
+
+
+def _outranked(search: VictimSearch, candidate: Workload) -> bool:
+    """Whether borrowWithinCohort lets the preemptor evict this rival and still borrow."""
+    rule = search.queue.spec.preemption.borrow_within_cohort
+    threshold = rule.max_priority_threshold
+    return (
+        rule.policy != "Never"
+        and candidate.priority < search.preemptor.priority
+        and (threshold is None or candidate.priority <= threshold)
+    )
+
+
+def _attempts(search: VictimSearch, squatters: bool, rivals: bool) -> tuple[bool, ...]:
+    """Whether the preemptor may end up borrowing, for each try. Not borrowing opens more candidates to it."""
+    queue = search.queue
+    timid = queue.spec.preemption.borrow_within_cohort.policy == "Never"
+    if not (squatters or rivals) or (timid and any(queue.would_borrow(key, 1) for key in search.contested)):
+        return (True,)
+    return (False, True) if timid and not squatters else (True, False)

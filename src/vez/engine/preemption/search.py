@@ -1,0 +1,100 @@
+"""Lift candidates' bookings one by one until the preemptor fits, then put back every one that was not needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from vez.engine.preemption.cheap import CheapPreemption
+from vez.engine.queues.cluster_queue import ClusterQueue
+from vez.engine.spec import FlavorResource, PreemptionReason, Usage
+from vez.engine.workloads.workload import Workload
+
+Victims = dict[Workload, PreemptionReason]
+
+
+def evicts_above(queue: ClusterQueue) -> float:
+    """A priority up to which the queue's workloads have nobody to evict."""
+    preemption = queue.spec.preemption
+    if queue.parent and preemption.reclaim_within_cohort != "Never":
+        return -math.inf
+    if preemption.within_cluster_queue == "Never" or not queue.running:
+        return math.inf
+    return min(queue.running) - (preemption.within_cluster_queue == "LowerOrNewerEqualPriority")
+
+
+@dataclass(slots=True)
+class VictimSearch:
+    preemptor: Workload
+    queue: ClusterQueue
+    quota: Usage
+    contested: set[FlavorResource]
+    era: int
+    cheap: CheapPreemption | None
+    """Under a Policy with cheap preemption."""
+    placeable: Callable[[], bool] | None = None
+    """Whether its pods find nodes. None where only quota matters, and nodes are then left untouched."""
+    victims: Victims = field(default_factory=dict)
+
+    def candidates(self, queue: ClusterQueue) -> list[Workload]:
+        """The workloads of a queue that hold contested quota, and that the preemptor's policy lets it evict."""
+        preemption, preemptor = self.queue.spec.preemption, self.preemptor
+        policy = preemption.within_cluster_queue if queue is self.queue else preemption.reclaim_within_cohort
+        allowed: list[Workload] = []
+        for priority, workloads in queue.running.items() if policy != "Never" else ():
+            if priority < preemptor.priority or policy == "Any":
+                allowed += workloads
+            elif priority == preemptor.priority and policy == "LowerOrNewerEqualPriority":
+                allowed += (each for each in workloads if each.spec.created > preemptor.spec.created)
+        allowed = [
+            each for each in allowed if not self.contested.isdisjoint(each.booking.quota) and not self._again(each)
+        ]
+        return [each for each in allowed if not self.cheap.spares(each)] if self.cheap else allowed
+
+    def _again(self, candidate: Workload) -> bool:
+        """Evicting the same workload twice, though nothing has ended since, is how preemption goes round in circles."""
+        return candidate.evicted_by is not None and candidate.evicted_by.get(self.preemptor.key) == self.era
+
+    def ranked(self, candidates: Iterable[Workload]) -> list[Workload]:
+        """The first to go comes first. Past usage counts only among the workloads of one ClusterQueue."""
+        ranked = sorted(candidates, key=self.rank)
+        if not self.cheap and len({each.booking.queue for each in ranked}) == 1:
+            ranked.sort(key=lambda each: -each.local.score)
+        return ranked
+
+    def rank(self, candidate: Workload) -> tuple[float, ...]:
+        if self.cheap:
+            return candidate.booking.queue is self.queue, *self.cheap.rank(candidate), -candidate.admitted[1]
+        return candidate.booking.queue is self.queue, candidate.priority, -candidate.admitted[0], -candidate.admitted[1]
+
+    def evict(self, victim: Workload, reason: PreemptionReason) -> None:
+        self.victims[victim] = reason
+        self._shift(victim, -1)
+
+    def fits(self, borrowing: bool = True) -> bool:
+        if not borrowing and any(self.queue.would_borrow(key, amount) for key, amount in self.quota.items() if amount):
+            return False
+        return self.queue.fits(self.quota) and (self.placeable is None or self.placeable())
+
+    def conclude(self, borrowing: bool = True) -> Victims:
+        """Spare whoever can be spared, the most valued first, and put the fleet back as it was."""
+        for victim in reversed(list(self.victims)[:-1]):
+            self._shift(victim, 1)
+            if self.fits(borrowing):
+                del self.victims[victim]
+            else:
+                self._shift(victim, -1)
+        return self.undo()
+
+    def undo(self) -> Victims:
+        victims, self.victims = self.victims, {}
+        for victim in victims:
+            self._shift(victim, 1)
+        return victims
+
+    def _shift(self, victim: Workload, sign: int) -> None:
+        if self.placeable:
+            victim.booking.put(sign)
+        else:
+            victim.booking.queue.charge(victim.booking.quota, sign)

@@ -1,0 +1,286 @@
+"""The waiting line of a ClusterQueue.
+
+Workloads with the same pods and priority form a shape: if the first cannot start, none can, so the whole shape is
+parked until something frees room. Within a shape, each account has a lane, so that a change in one team's past usage
+moves a few lanes and not every workload.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, insort
+from collections.abc import Iterator, Mapping, Sequence
+from heapq import heapify, heappop, heappush, heapreplace
+from itertools import count
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from vez.engine.spec import PodSet
+
+if TYPE_CHECKING:
+    from vez.engine.admission.demand import Demand
+    from vez.engine.queues.flavor import Flavor
+    from vez.engine.waiting.gauges import Threshold
+    from vez.engine.workloads.workload import Workload
+
+Rank = tuple[float, ...]
+"""Lower goes first."""
+
+
+_place = attrgetter("place")
+
+
+class Account:
+    """Whoever past usage is counted for: a LocalQueue, or under a Policy a team."""
+
+    def __init__(self) -> None:
+        self.score = 0.0
+        self.lanes: dict[Lane, None] = {}
+
+    def rank(self, workload: Workload) -> Rank:
+        """Kueue's order: past usage, where it counts, then priority, then age."""
+        return self.score, -workload.priority, *workload.place
+
+    def set_score(self, score: float) -> None:
+        """A rise leaves its lanes' entries too early in their heaps, which is put right when they reach the top."""
+        before, self.score = self.score, score
+        if score < before:
+            for lane in self.lanes:
+                lane.shape.line.reorder(lane)
+
+
+class Boosted(Account):
+    """Holds the workloads with a Boost, which go before all others, whatever anybody has used."""
+
+    def rank(self, workload: Workload) -> Rank:
+        return -math.inf, *workload.place
+
+
+def set_scores(scores: Mapping[Account, float]) -> None:
+    lines: dict[Line, None] = {}
+    for account, score in scores.items():
+        if score != account.score:
+            account.score = score
+            lines |= {lane.shape.line: None for lane in account.lanes}
+    for line in lines:
+        line.resort()
+
+
+class Lane:
+    __slots__ = ("account", "score", "shape", "ticket", "workloads")
+
+    def __init__(self, shape: Shape, account: Account) -> None:
+        self.shape = shape
+        self.account = account
+        self.workloads: list[Workload] = []
+        """In order."""
+        self.ticket = -1
+        """Which of its entries in the shape's heap is the current one."""
+        self.score = 0.0
+        """Its account's score when that entry was made."""
+
+    def rank(self) -> Rank:
+        return self.account.rank(self.workloads[0])
+
+
+class Scan:
+    """A head that lost its room to another queue's head goes on, in the next cycle, with its later flavors."""
+
+    __slots__ = ("_seen", "passed", "yielded")
+
+    def __init__(self) -> None:
+        self.finish()
+
+    def finish(self) -> None:
+        self.passed: frozenset[Flavor] = frozenset()
+        self.yielded = False
+        """It lost to a blocked head's reservation. As in Kueue, it then does not come back to the passed flavors."""
+        self._seen = self.passed
+
+    def skip(self, passed: frozenset[Flavor], yielded: bool) -> bool:
+        """Returns whether that leaves it anything new to try."""
+        new = not passed <= self._seen
+        self.passed, self.yielded, self._seen = passed, yielded, self._seen | passed
+        return new
+
+
+class Shape:
+    def __init__(self, line: Line, pod_sets: tuple[PodSet, ...], priority: int) -> None:
+        self.line = line
+        self.pod_sets = pod_sets
+        self.priority = priority
+        self.lanes: dict[Account, Lane] = {}
+        self.heap: list[tuple[Rank, int, Lane]] = []
+        self.demands: dict[tuple[int, ...] | None, Demand] = {}
+        """What it asks of its queue, by pod counts."""
+        self.sparing = False
+        """Its last try could have evicted, and the Policy preferred to wait."""
+        self.evicts_at = 0.0
+        """If its last try was held back from evicting by a pause or the cap, until when."""
+        self.least: tuple[int, ...] | None = None
+        """The fewest pods that it takes, if that is fewer than it asks for."""
+        if any(pod_set.min_count for pod_set in pod_sets):
+            self.least = tuple(pod_set.least for pod_set in pod_sets)
+        self.shortest = math.inf
+        """None of its workloads is trusted to end in less time."""
+        self.needs: Sequence[Threshold] = ()
+        """What it must have whichever flavors it takes, once that is known."""
+        self.lacked: Threshold | None = None
+        """What it lacked when last looked at, if that was one thing."""
+        self.held_off: tuple[int, int, Threshold] | None = None
+        """The same where it was for holds: the planner's epoch, the bits of the holds, and what it lacked."""
+        self.listing: object = None
+        self.ticket = -1
+        """What it is on the watchlist for, and which of its entries there are current."""
+        self.scan = Scan()
+        self.gave_way = False
+        """It was parked for a blocked head's reservation, and may well fit."""
+        self.reported = ""
+        """The kind of reason that its workloads were last told."""
+
+    def unlist(self) -> None:
+        self.listing, self.lacked, self.held_off, self.ticket = None, None, None, -1
+
+    def top(self) -> tuple[Rank, int, Lane]:
+        heap = self.heap
+        while True:
+            _, ticket, lane = top = heap[0]
+            if ticket != lane.ticket:
+                heappop(heap)
+            elif lane.score != lane.account.score:
+                lane.score = lane.account.score
+                heapreplace(heap, (lane.rank(), ticket, lane))
+            else:
+                return top
+
+    def rank(self) -> Rank:
+        return self.top()[0]
+
+    def first(self) -> Workload:
+        return self.top()[2].workloads[0]
+
+    def workloads(self) -> list[Workload]:
+        return [workload for lane in self.lanes.values() for workload in lane.workloads]
+
+
+class Line:
+    def __init__(self) -> None:
+        self.shapes: dict[tuple[tuple[PodSet, ...], int], Shape] = {}
+        self.awake: dict[Shape, None] = {}
+        self._order: list[tuple[tuple[Rank, int, Lane], Shape]] | None = None
+        """A heap that has every awake shape, none later than it belongs."""
+        self._tickets = count()
+
+    def add(self, workload: Workload) -> None:
+        key = (workload.spec.pod_sets, workload.priority)
+        shape = self.shapes.get(key)
+        if shape is None:
+            shape = self.shapes[key] = Shape(self, *key)
+            self.awake[shape] = None
+        lane = shape.lanes.get(workload.account)
+        if lane is None:
+            lane = shape.lanes[workload.account] = Lane(shape, workload.account)
+            workload.account.lanes[lane] = None
+        insort(lane.workloads, workload, key=_place)
+        workload.lane = lane
+        if workload.estimate.bound < shape.shortest:
+            shape.shortest, shape.held_off = workload.estimate.bound, None
+        if lane.workloads[0] is workload:
+            self.reorder(lane)
+
+    def remove(self, workload: Workload) -> None:
+        lane, workload.lane = workload.lane, None
+        assert lane
+        shape = lane.shape
+        index = bisect_left(lane.workloads, workload.place, key=_place)
+        del lane.workloads[index]
+        if index:
+            return
+        if lane.workloads:
+            lane.score = math.nan  # Its entry is now too early, like that of an account whose score rose.
+            return
+        lane.ticket = -1
+        del shape.lanes[lane.account], lane.account.lanes[lane]
+        if not shape.lanes:
+            del self.shapes[shape.pod_sets, shape.priority]
+            self.awake.pop(shape, None)
+            shape.unlist()
+
+    def move(self, workload: Workload, account: Account, place: tuple[float, int]) -> None:
+        if (account, place) != (workload.account, workload.place):
+            self.remove(workload)
+            workload.account, workload.place = account, place
+            self.add(workload)
+
+    def reorder(self, lane: Lane) -> None:
+        """The lane's first workload or its rank changed."""
+        shape = lane.shape
+        lane.ticket, lane.score = next(self._tickets), lane.account.score
+        heappush(shape.heap, (lane.rank(), lane.ticket, lane))
+        if len(shape.heap) > 2 * len(shape.lanes) + 8:
+            shape.heap = [entry for entry in shape.heap if entry[1] == entry[2].ticket]
+            heapify(shape.heap)
+        self._order = None
+
+    def resort(self) -> None:
+        """Many scores have changed at once."""
+        for shape in self.shapes.values():
+            for lane in shape.lanes.values():
+                lane.score = lane.account.score
+            shape.heap = [(lane.rank(), lane.ticket, lane) for lane in shape.lanes.values()]
+            heapify(shape.heap)
+        self._order = None
+
+    def head(self) -> Shape | None:
+        """The first of the shapes that are not parked."""
+        if self._order is None:
+            self._order = [(shape.heap[0], shape) for shape in self.awake]
+            heapify(self._order)
+        while self._order:
+            entry, shape = self._order[0]
+            if shape not in self.awake:
+                heappop(self._order)
+            elif entry is shape.top():
+                return shape
+            else:
+                heapreplace(self._order, (shape.top(), shape))
+        return None
+
+    def in_order(self, priority: int) -> Iterator[Workload]:
+        """The workloads of one priority, parked or not. A shape is only sorted once its first has been taken."""
+        heap: list[tuple[Rank, Workload, bool]] = [
+            (shape.rank(), shape.first(), True) for shape in self.shapes.values() if shape.priority == priority
+        ]
+        heapify(heap)
+        while heap:
+            _, workload, first = heappop(heap)
+            yield workload
+            for other in workload.shape.workloads() if first else ():
+                if other is not workload:
+                    heappush(heap, (other.rank(), other, False))
+
+    def park(self, shape: Shape) -> None:
+        self.awake.pop(shape, None)
+        shape.gave_way = shape.scan.yielded and bool(shape.scan.passed)
+        shape.scan.finish()
+
+    def park_all_but(self, shapes: list[Shape]) -> None:
+        if len(shapes) < len(self.awake):
+            self.awake = dict.fromkeys(shapes)
+            if len(shapes) < len(self._order or ()) / 4:
+                self._order = None
+
+    def unpark(self, shape: Shape) -> None:
+        if shape not in self.awake:
+            self.awake[shape] = None
+            self._order = None
+
+    def wake(self) -> None:
+        if len(self.awake) < len(self.shapes):
+            self.awake = dict.fromkeys(self.shapes.values())
+            self._order = None
+
+    def forget_demands(self) -> None:
+        for shape in self.shapes.values():
+            shape.demands, shape.needs = {}, ()
+            shape.unlist()

@@ -1,0 +1,194 @@
+"""Who holds what. Every booking that lasts beyond a cycle is made and ended here."""
+
+from __future__ import annotations
+
+from itertools import count
+
+from vez.engine.admission.pauses import Pauses
+from vez.engine.nodes.fleet import HOSTNAME, Fleet, Node, Pod, add, footprint
+from vez.engine.policy.tracker import Tracker
+from vez.engine.queues.catalog import Catalog
+from vez.engine.queues.cluster_queue import ClusterQueue
+from vez.engine.queues.local_queue import LocalQueue
+from vez.engine.queues.past_usage import Decay
+from vez.engine.spec import Admission, PodSetAdmission, Usage, WorkloadSpec
+from vez.engine.waiting.line import set_scores
+from vez.engine.workloads.workload import Booking, Seat, State, Workload
+
+
+class Ledger:
+    def __init__(
+        self,
+        fleet: Fleet,
+        catalog: Catalog,
+        decay: Decay | None,
+        tracker: Tracker,
+        pauses: Pauses,
+        leaving: dict[Workload, None],
+    ) -> None:
+        self.leaving = leaving
+        self._tracker = tracker
+        self._pauses = pauses
+        self.charged: dict[LocalQueue, None] = {}
+        self.decay = decay
+        self._fleet = fleet
+        self._catalog = catalog
+        self._admissions = count()
+
+    def open(self, workload: Workload, booking: Booking, admission: Admission, since: float) -> None:
+        workload.state, workload.booking, workload.admission = State.ADMITTED, booking, admission
+        workload.admitted = (since, next(self._admissions))
+        self._pauses.set_ready(workload, False)
+        self._put(workload)
+        self._tracker.start(workload)
+
+    def amend(self, workload: Workload, admission: Admission) -> Booking:
+        """Change what a workload holds, and nothing else about it. Returns the booking that it had."""
+        before, lent_until = workload.booking, workload.lent_until
+        nodes = self._lift(workload)
+        self._tracker.end(workload)
+        workload.booking, workload.admission = self.read(workload.spec, admission), admission
+        self._put(workload)
+        pinned = all(part.levels[-1] == HOSTNAME for part in admission.pod_sets if part.levels)
+        for node in nodes:
+            for pod in node.pods.values():
+                if pod.workload == workload.key and not pod.leaving and not pinned:
+                    self.follow(workload, pod)
+            node.recount()
+        self._tracker.start(workload)
+        workload.lent_until = min(workload.lent_until, lent_until)
+        return before
+
+    def _put(self, workload: Workload) -> None:
+        booking = workload.booking
+        booking.put()
+        if workload.state is State.ADMITTED:
+            booking.queue.enlist(workload)
+        self._count(workload, 1)
+        for node, amounts, pods, _ in booking.seats:
+            add(node.booked.setdefault(workload.key, {}), amounts, pods)
+            if node.pods:
+                node.recount()
+
+    def _lift(self, workload: Workload) -> list[Node]:
+        """Returns its nodes, which the caller must recount."""
+        booking = workload.booking
+        if workload.state is State.ADMITTED:
+            booking.queue.dismiss(workload)
+        self._count(workload, -1)
+        booking.lift()
+        nodes = list(dict.fromkeys(seat.node for seat in booking.seats))
+        for node in nodes:
+            del node.booked[workload.key]
+        return nodes
+
+    def mark_leaving(self, workload: Workload) -> None:
+        self._pauses.set_ready(workload, True)
+        workload.booking.queue.dismiss(workload)
+        workload.state = State.LEAVING
+        self.leaving[workload] = None
+
+    def mark_stuck(self, workload: Workload) -> None:
+        workload.state = State.STUCK
+        del self.leaving[workload]
+
+    def close(self, workload: Workload) -> Booking:
+        booking, evicted = workload.booking, workload.state is not State.ADMITTED
+        self._pauses.set_ready(workload, True)
+        self.leaving.pop(workload, None)
+        for node in self._lift(workload):
+            if node.pods:
+                # The pod watch may lag behind. If these pods counted meanwhile, the preemptor would evict again.
+                for key, pod in node.pods.items() if evicted else ():
+                    if pod.workload == workload.key:
+                        self._fleet.put_pod(key, pod._replace(leaving=True))
+                node.recount()
+        self._tracker.end(workload)
+        workload.state, workload.admission, workload.admitted = State.ASIDE, None, (0.0, 0)
+        del workload.booking
+        return booking
+
+    def _count(self, workload: Workload, sign: int) -> None:
+        local, booking = workload.local, workload.booking
+        booking.queue.reserving += sign
+        local.reserving += sign
+        for key, amount in booking.quota.items():
+            local.usage[key] = local.usage.get(key, 0) + sign * amount
+
+    def charge_history(self, workload: Workload, now: float, sign: int = 1) -> None:
+        """Admission Fair Sharing's charge on admission, or its refund. The order shows it after `post_charges`."""
+        if self.decay and workload.booking.queue.by_usage:
+            self.decay.charge(workload.local.history, workload.booking.quota, sign)
+            self.decay.sample(workload.local.history, workload.local.usage, now)
+            self.charged[workload.local] = None
+
+    def post_charges(self) -> list[ClusterQueue]:
+        """Returns the queues whose order may have changed."""
+        charged, self.charged = self.charged, {}
+        for local in charged:
+            self.rescore(local)
+        return [local.queue for local in charged if local.queue]
+
+    def sample(self, now: float) -> None:
+        assert self.decay
+        sharing = [local for local in self._catalog.locals.values() if local.queue and local.queue.by_usage]
+        for local in sharing:
+            self.decay.sample(local.history, local.usage, now)
+        set_scores({local: self._score(local) for local in sharing})
+
+    def rescore(self, local: LocalQueue) -> None:
+        local.set_score(self._score(local))
+
+    def _score(self, local: LocalQueue) -> float:
+        by_usage = local.queue is not None and local.queue.by_usage
+        return self.decay.score(local.history, local.weight) if self.decay and by_usage else 0.0
+
+    def read(self, spec: WorkloadSpec, admission: Admission) -> Booking:
+        """The booking that a recorded admission stands for."""
+        quota: Usage = {}
+        seats = []
+        pod_sets = {pod_set.name: (index, pod_set) for index, pod_set in enumerate(spec.pod_sets)}
+        for part in admission.pod_sets:
+            for resource, flavor in part.flavors.items():
+                quota[flavor, resource] = quota.get((flavor, resource), 0) + part.usage.get(resource, 0)
+            if part.domains and part.name in pod_sets:
+                index, pod_set = pod_sets[part.name]
+                seats += self._seats(part, Seat(Node(""), footprint(pod_set.requests), 0, index))
+        return Booking(self._catalog.queue(admission.cluster_queue), quota, seats)
+
+    def _seats(self, part: PodSetAdmission, sort: Seat) -> list[Seat]:
+        if part.levels[-1] == HOSTNAME:
+            return [
+                sort._replace(node=self._fleet.host(values[-1]), pods=pods) for values, pods in part.domains if pods
+            ]
+        # The admission names racks or the like, so any nodes there will do until the pods show up.
+        flavors = [self._catalog.flavors[name] for name in part.flavors.values() if name in self._catalog.flavors]
+        nodes = next((flavor.tree.nodes for flavor in flavors if flavor.levels), [])
+        seats = []
+        for values, pods in part.domains:
+            members = [node for node in nodes if tuple(map(node.labels.get, part.levels)) == values]
+            for node in members:
+                fitting = min(node.free.get(resource, 0) // amount for resource, amount in sort.amounts)
+                taken = pods if node is members[-1] else min(pods, max(0, fitting))
+                if taken:
+                    seats.append(sort._replace(node=node, pods=taken))
+                pods -= taken
+        return seats
+
+    def follow(self, workload: Workload, pod: Pod) -> Node | None:
+        """Move a seat to where a pod was bound, if kube-scheduler had the choice of node. Returns the node it left."""
+
+        def unused(node: Node) -> int:
+            booked = node.booked.get(workload.key, {}).get("pods", 0)
+            return booked - sum(each.workload == workload.key and not each.leaving for each in node.pods.values())
+
+        seats = workload.booking.seats
+        for index, seat in enumerate(seats) if unused(pod.node) < 0 else ():
+            if seat.pods and seat.amounts == pod.amounts and unused(seat.node) > 0:
+                seats[index] = seat._replace(pods=seat.pods - 1)
+                seats.append(seat._replace(node=pod.node, pods=1))
+                for node, pods in ((seat.node, -1), (pod.node, 1)):
+                    node.take(seat.amounts, pods)
+                    add(node.booked.setdefault(workload.key, {}), seat.amounts, pods)
+                return seat.node
+        return None

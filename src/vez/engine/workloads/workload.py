@@ -1,0 +1,171 @@
+"""A workload as the engine tracks it, and what is booked for it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING, NamedTuple
+
+from vez.engine.nodes.fleet import Node
+from vez.engine.policy.durations import UNKNOWN, Estimate
+from vez.engine.spec import Admission, Amounts, Usage, WorkloadSpec
+
+if TYPE_CHECKING:
+    from vez.engine.policy.order import Team
+    from vez.engine.policy.rules import Rules
+    from vez.engine.queues.cluster_queue import ClusterQueue
+    from vez.engine.queues.local_queue import LocalQueue
+    from vez.engine.waiting.line import Account, Lane, Rank, Shape
+
+
+class State(Enum):
+    ASIDE = auto()
+    """It cannot be queued: it is deactivated, or its queue is missing, stopped or not for its namespace."""
+    WAITING = auto()
+    CLAIMING = auto()
+    """Room is booked for it, and it starts once its victims have left."""
+    ADMITTED = auto()
+    LEAVING = auto()
+    """It is evicted, and holds its booking until it has stopped."""
+    STUCK = auto()
+    """It is evicted and does not stop, so nobody counts on its room any more."""
+
+
+class Seat(NamedTuple):
+    """Some pods of one pod set on one node."""
+
+    node: Node
+    amounts: Amounts
+    pods: int
+    pod_set: int
+
+
+@dataclass(slots=True, eq=False)
+class Booking:
+    queue: ClusterQueue
+    quota: Usage
+    seats: list[Seat] = field(default_factory=list)
+
+    def put(self, sign: int = 1) -> None:
+        self.queue.charge(self.quota, sign)
+        for node, amounts, pods, _ in self.seats:
+            node.take(amounts, sign * pods)
+
+    def lift(self) -> None:
+        self.put(-1)
+
+    def overfilled(self) -> Node | None:
+        """A node that has less than nothing left, while this booking is put."""
+        for node, amounts, _, _ in self.seats:
+            if any(node.free[resource] < 0 for resource, _ in amounts):
+                return node
+        return None
+
+    def fits(self) -> bool:
+        """Whether it could be put."""
+        if not self.queue.fits(self.quota):
+            return False
+        self.put()
+        fits = self.overfilled() is None
+        self.lift()
+        return fits
+
+
+@dataclass(slots=True, eq=False)
+class Workload:
+    key: str
+    spec: WorkloadSpec
+    local: LocalQueue
+    arrival: int
+    """Orders workloads that were created in the same second."""
+    queued: float
+    """When it last began to wait."""
+    priority: int = 0
+    """As `Priorities` has it."""
+    size: int = 1
+    """Its GPUs. One without any weighs as one."""
+    state: State = State.ASIDE
+
+    lane: Lane | None = None
+    account: Account = field(init=False)
+    place: tuple[float, int] = (0.0, 0)
+    """Orders it among the waiting workloads of its shape and account."""
+    points: float = 0.0
+    """Its own part of its points in the Policy's order."""
+
+    booking: Booking = field(init=False, repr=False)
+    """Set while it claims, is admitted, leaves or is stuck."""
+    admitted: tuple[float, int] = (0.0, 0)
+    """When, and as the how-manieth."""
+    victims: set[Workload] | None = None
+    """Whom its claim still waits for."""
+    evicted_by: dict[str, int] | None = None
+    """Its preemptors, each with the era in which it last evicted this workload."""
+    evictions: int = 0
+    admission: Admission | None = None
+
+    rules: Rules | None = None
+    team: Team | None = None
+    estimate: Estimate = UNKNOWN
+    """Of the work that it has left when it starts."""
+    urgent: bool = False
+    """It goes first for its deadline, or it started so."""
+    done: float = 0.0
+    """The seconds of work that its checkpoints kept from earlier runs."""
+    ends: float = math.inf
+    """When its run is expected to end."""
+    lent_until: float = math.inf
+    """If it runs on held GPUs, when they are needed back."""
+
+    def __repr__(self) -> str:
+        return f"<{self.key} {self.state.name}>"
+
+    def describe(self, spec: WorkloadSpec, priority: int) -> None:
+        self.spec, self.priority, self.size = spec, priority, max(spec.gpus, 1)
+        self.evictions = max(self.evictions, spec.evictions)
+
+    @property
+    def shape(self) -> Shape:
+        assert self.lane, "only a waiting workload has a shape"
+        return self.lane.shape
+
+    def rank(self) -> Rank:
+        return self.account.rank(self)
+
+    @property
+    def holds_quota(self) -> bool:
+        return self.state in (State.ADMITTED, State.LEAVING, State.STUCK)
+
+    @property
+    def gpus_held(self) -> int:
+        """By the pods that it is admitted with, however those are charged."""
+        counts = {part.name: part.count for part in self.admission.pod_sets} if self.admission else {}
+        return sum(pod_set.gpus * counts.get(pod_set.name, 0) for pod_set in self.spec.pod_sets)
+
+    @property
+    def latest_start(self) -> float:
+        """For its deadline."""
+        deadline = self.spec.timing.deadline
+        return math.inf if deadline is None else deadline - self.estimate.expected
+
+    def saved(self, ran: float, restart: float) -> float:
+        """How much of a run of that length its checkpoints keep."""
+        interval = self.spec.timing.checkpoint
+        worked = ran - (restart if self.evictions else 0.0)
+        return worked // interval * interval if interval and worked > 0 else 0.0
+
+
+@contextmanager
+def lifted(workloads: Iterable[Workload]) -> Iterator[None]:
+    """For a moment, as if these workloads held nothing."""
+    bookings = [workload.booking for workload in workloads]
+    for booking in bookings:
+        booking.lift()
+    try:
+        yield
+    finally:
+        for booking in bookings:
+            booking.put()
