@@ -7,10 +7,11 @@ import click
 from rich.text import Text
 
 from vez.cli import asking, completion, options
-from vez.cli.layout import Cell, Clock, columns, line, prose
+from vez.cli.layout import Cell, columns, line, prose
 from vez.cli.pause import one_line
 from vez.incidents import boosts
 from vez.incidents.boosts import Boosts
+from vez.inquiry.wording import Clock
 
 
 @click.command()

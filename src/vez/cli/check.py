@@ -11,7 +11,8 @@ from rich.text import Text
 from vez.checking import report
 from vez.checking.findings import Finding
 from vez.cli import asking, output
-from vez.cli.layout import count, line, prose
+from vez.cli.layout import line, prose
+from vez.inquiry.wording import count
 
 _STYLES = {"error": "red", "unsupported": "red", "warning": "yellow"}
 _MOST_ALIKE = 5

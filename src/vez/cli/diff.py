@@ -9,8 +9,9 @@ from rich.text import Text
 
 from vez.api import manifests
 from vez.cli import asking
-from vez.cli.layout import Cell, columns, count, line, prose
+from vez.cli.layout import Cell, columns, line, prose
 from vez.inquiry.change import AffectedJob, Change, ObjectChange, change
+from vez.inquiry.wording import count
 
 _CAUSES = {
     "InClusterQueue": "it has a lower priority",

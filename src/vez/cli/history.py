@@ -8,10 +8,11 @@ import click
 from rich.text import Text
 
 from vez.cli import options, output
-from vez.cli.layout import Cell, columns, count, line, prose, span
+from vez.cli.layout import Cell, columns, line, prose
 from vez.cost.windows import Windows
 from vez.history import Job, export, read
 from vez.history.listing import ListedJob, ListedRun, ListedWait, Listing, listing
+from vez.inquiry.wording import count, span
 from vez.traces.writing import write_trace
 
 _NUMBERS = ("GPUS", "WAITED", "RAN", "EVICTIONS")

@@ -13,9 +13,10 @@ from vez.api import config as configuration
 from vez.cli import asking, options, output
 from vez.cli.check import draw_findings
 from vez.cli.diff import _row
-from vez.cli.layout import columns, count, line, prose
+from vez.cli.layout import columns, line, prose
 from vez.errors import UserError
 from vez.inquiry.reading import Reader
+from vez.inquiry.wording import count
 from vez.migration import plan as planning
 from vez.migration.plan import Plan
 from vez.migration.record import Side

@@ -8,8 +8,9 @@ import click
 from rich.text import Text
 
 from vez.cli import asking
-from vez.cli.layout import Cell, columns, count, line, prose, tree
+from vez.cli.layout import Cell, columns, line, prose, tree
 from vez.inquiry.floor import Floor, Gpus, Node, floor, total
+from vez.inquiry.wording import count
 
 _NUMBERS = ("GPUS", "USED", "FREE", "HELD", "STRANDED", "UNAVAILABLE")
 _MARKS = {

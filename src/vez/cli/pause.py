@@ -7,8 +7,9 @@ from rich.text import Text
 
 from vez.api.incidents import MAX_REASON
 from vez.cli import asking
-from vez.cli.layout import Clock, line, prose
+from vez.cli.layout import line, prose
 from vez.incidents import pauses
+from vez.inquiry.wording import Clock
 
 
 def one_line(_: click.Context, __: click.Parameter, reason: str | None) -> str | None:

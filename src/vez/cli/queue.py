@@ -1,6 +1,5 @@
 """`vez queue`."""
 
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -9,19 +8,14 @@ import click
 from rich.text import Text
 
 from vez.cli import asking
-from vez.cli.layout import Cell, Clock, columns, count, line, prose, span
+from vez.cli.layout import OUTLOOK_STYLES, Cell, columns, line, prose
+from vez.inquiry import sentences
 from vez.inquiry.listing import Deadlines, Listing, listing
 from vez.inquiry.states import JobState
+from vez.inquiry.wording import Clock, count, span
 
 _HEADER = ("NAMESPACE", "NAME", "QUEUE", "GPUS", "STATE", "POS", "WAITED", "START", "END", "DEADLINE", "REASON")
 _STATE_STYLES = {"Running": "green", "Waiting": "yellow", "Failed": "red", "Succeeded": "dim"}
-_OUTLOOKS = {
-    "OnTime": ("on time", "green"),
-    "Met": ("met", "green"),
-    "AtRisk": ("at risk", "yellow"),
-    "Late": ("late", "red"),
-    "Missed": ("missed", "red"),
-}
 
 
 @click.command()
@@ -74,15 +68,15 @@ def _row(job: JobState, clock: Clock) -> list[Cell]:
         start,
         clock.relative(job.ended) if job.ended else clock.soon(job.finish.expected) if job.finish else None,
         _deadline(job, clock),
-        re.sub(r"(?<=[a-z])(?=[A-Z])", " ", job.reason.kind).lower() if job.reason else None,
+        sentences.brief(job.reason) if job.reason else None,
     ]
 
 
 def _deadline(job: JobState, clock: Clock) -> Text | None:
     if job.deadline is None:
         return None
-    word, style = _OUTLOOKS.get(job.outlook or "", ("unknown", ""))
-    return line(f"{clock.relative(job.deadline)}, {word}", style)
+    word = sentences.OUTLOOKS.get(job.outlook or "", "unknown")
+    return line(f"{clock.relative(job.deadline)}, {word}", OUTLOOK_STYLES.get(job.outlook or "", ""))
 
 
 def _totals(jobs: list[JobState]) -> str:

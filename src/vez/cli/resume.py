@@ -6,9 +6,10 @@ import click
 from rich.text import Text
 
 from vez.cli import asking
-from vez.cli.layout import Cell, columns, count, line, prose
+from vez.cli.layout import Cell, columns, line, prose
 from vez.cli.pause import in_force
 from vez.incidents import pauses
+from vez.inquiry.wording import count
 
 
 @click.command()

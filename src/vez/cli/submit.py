@@ -10,10 +10,11 @@ from rich.text import Text
 
 from vez.api import quantity, times
 from vez.cli import asking, completion, options, why
-from vez.cli.layout import count, line, prose
+from vez.cli.layout import line, prose
 from vez.inquiry import submission
 from vez.inquiry.order import Order, as_written
 from vez.inquiry.submission import Submission
+from vez.inquiry.wording import count
 
 _COMMAND = "vez.command"
 

@@ -8,9 +8,9 @@ import click
 
 from vez import kube
 from vez.cli import options, output
-from vez.cli.layout import count
 from vez.cli.text import plain
 from vez.errors import UserError
+from vez.inquiry.wording import count
 from vez.packaging.uninstall import Report, run
 
 _LISTED = 20

@@ -6,6 +6,7 @@
     survey     the best account of the jobs: from that engine, or else from the reports
     states     one job, from its objects and that account
     answers    listing (queue), explanation (why), usage, floor (nodes), order and submission, change (diff)
+    words      wording and sentences, which the terminal and the dashboard share
 
 Import the module that you need: the package itself loads nothing.
 """

@@ -120,7 +120,7 @@ def _eviction(seen: Survey, record: Record) -> Eviction | None:
     )
     if said := _PREEMPTION.search(condition.message):
         eviction.preempted, eviction.cause, eviction.by_cluster_queue = True, said["why"], said["queue"]
-        if other := next((each for each in seen.records.jobs if each.key == said["uid"]), None):
+        if other := seen.records.by_key.get(said["uid"]):
             prefix = "" if other.namespace == record.namespace else f"{other.namespace}/"
             eviction.by = prefix + other.ref.name
     return eviction

@@ -12,6 +12,7 @@ from vez.engine.census import NodeUse
 from vez.inquiry import cluster, records
 from vez.inquiry.reading import Forbidden, Reader
 from vez.inquiry.survey import Source
+from vez.outlook import Outlook
 
 
 class Gpus(Struct, kw_only=True):
@@ -47,10 +48,18 @@ async def floor(reader: Reader, namespace: str, selector: str = "") -> Floor:
         whole = await cluster.read(reader)
     except Forbidden as lack:
         return await _totals_alone(reader, namespace, selector, lack)
-    outlook, topologies = whole.outlook(), whole.all(Topology)
+    nodes = nodes_of(whole, whole.outlook())
+    if selector:
+        chosen = {each.metadata.name for each in await reader.list(kinds.NODE, labels=selector)}
+        nodes = [node for node in nodes if node.name in chosen]
+    return Floor(times.format_time(whole.snapshot.now), "Engine", total(nodes), nodes)
+
+
+def nodes_of(whole: cluster.Cluster, outlook: Outlook) -> list[Node]:
+    """Those of one domain lie together."""
+    topologies = whole.all(Topology)
     jobs = {each.key: f"{each.namespace}/{each.ref.name}" for each in whole.records.jobs}
-    chosen = {each.metadata.name for each in await reader.list(kinds.NODE, labels=selector)} if selector else None
-    nodes = [
+    nodes = (
         Node(
             name=use.name,
             domains=_domains(use, topologies),
@@ -58,10 +67,8 @@ async def floor(reader: Reader, namespace: str, selector: str = "") -> Floor:
             jobs={jobs.get(key, key): gpus for key, gpus in use.tenants.items() if gpus},
         )
         for use in outlook.nodes
-        if chosen is None or use.name in chosen
-    ]
-    nodes.sort(key=lambda node: (list(map(_naturally, node.domains)), _naturally(node.name)))
-    return Floor(times.format_time(whole.snapshot.now), "Engine", total(nodes), nodes)
+    )
+    return sorted(nodes, key=lambda node: (list(map(_naturally, node.domains)), _naturally(node.name)))
 
 
 def total(nodes: Sequence[Node]) -> Gpus:

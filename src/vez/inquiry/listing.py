@@ -8,7 +8,6 @@ from typing import get_args
 from msgspec import Struct
 
 from vez.api import frameworks, kinds, times
-from vez.controller.workloads import compose
 from vez.inquiry import states, survey
 from vez.inquiry.reading import Reader
 from vez.inquiry.records import Record
@@ -38,13 +37,13 @@ class Listing(Struct):
 async def listing(reader: Reader, namespace: str | None, selector: str = "") -> Listing:
     """A selector also finds the jobs that have ended, since their deadlines count for the set."""
     seen = await survey.take(reader, namespace)
-    chosen = [each for each in seen.within(namespace) if each.workload or (each.job and compose.queue_name(each.job))]
+    chosen = [each for each in seen.within(namespace) if each.queued]
     if selector:
         chosen = await _selected(reader, namespace, selector, chosen)
     else:
         chosen = [each for each in chosen if not states.has_ended(each)]
     told = seen.told(chosen)
-    jobs = sorted((states.state_of(each, told.get(each.key), seen.now) for each in chosen), key=_order)
+    jobs = sorted((states.state_of(each, told.get(each.key), seen.now) for each in chosen), key=order)
     return Listing(times.format_time(seen.now), seen.source, namespace, jobs, _deadlines(jobs))
 
 
@@ -57,7 +56,7 @@ async def _selected(reader: Reader, namespace: str | None, selector: str, among:
     return [each for each in among if (each.job.metadata.uid if each.job else each.key) in uids]
 
 
-def _order(job: JobState) -> tuple[object, ...]:
+def order(job: JobState) -> tuple[object, ...]:
     """A job whose turn has just come has a start and no position."""
     place = job.position or (0 if job.start and not job.reason else math.inf)
     return job.namespace, get_args(Phase).index(job.state), place, job.started or "", job.name

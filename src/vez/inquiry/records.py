@@ -3,6 +3,7 @@
 import asyncio
 import time
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from vez.api import frameworks, kinds, times
@@ -43,6 +44,10 @@ class Record(NamedTuple):
         """What the engine calls it."""
         return self.workload.metadata.uid if self.workload else ""
 
+    @property
+    def queued(self) -> bool:
+        return bool(self.workload or (self.job and compose.queue_name(self.job)))
+
 
 @dataclass(frozen=True)
 class Records:
@@ -50,6 +55,10 @@ class Records:
     reports: list[QueueReport]
     parts: list[tuple[str, Record]] = field(default_factory=list)
     """The name of each job that a queued one has made, with that one's record."""
+
+    @cached_property
+    def by_key(self) -> dict[str, Record]:
+        return {each.key: each for each in self.jobs if each.workload}
 
 
 async def read(reader: Reader, namespace: str | None) -> Records:
@@ -87,7 +96,7 @@ def _queued_ancestor(record: Record, by_uid: dict[str, Record]) -> Record | None
         if owner is None or owner.uid not in by_uid:
             break
         record = by_uid[owner.uid]
-        if record.workload or (record.job and compose.queue_name(record.job)):
+        if record.queued:
             found = record
     return found
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -14,6 +14,7 @@ from vez.engine.spec import is_gpu
 from vez.inquiry import cluster, records
 from vez.inquiry.reading import Forbidden, Reader
 from vez.inquiry.survey import Source
+from vez.outlook import Outlook
 
 
 class Amount(Struct):
@@ -60,10 +61,17 @@ async def usage(reader: Reader, namespace: str | None, fallback: str | None) -> 
         reports = await records.reports_alone(reader, namespace)
         return Usage(times.format_time(time.time()), "QueueReports", namespace, _tree(_above(reports), reports))
     whole.check_namespace(namespace)
-    outlook = whole.outlook()
-    reports = [each for each in outlook.reports(with_jobs=False) if namespace in (None, each.metadata.namespace)]
-    quotas = _above(reports) if namespace else outlook.quotas
-    return Usage(times.format_time(whole.snapshot.now), "Engine", namespace, _tree(quotas, reports))
+    found = accounts(whole.outlook(), [namespace] if namespace else [])
+    return Usage(times.format_time(whole.snapshot.now), "Engine", namespace, found)
+
+
+def accounts(outlook: Outlook, namespaces: Collection[str]) -> list[Account]:
+    """Of those namespaces' queues and all above them, or without any, of everything."""
+    reports = outlook.reports(with_jobs=False)
+    if not namespaces:
+        return _tree(outlook.quotas, reports)
+    reports = [each for each in reports if each.metadata.namespace in namespaces]
+    return _tree(_above(reports), reports)
 
 
 def _above(reports: list[QueueReport]) -> Iterable[QuotaUse]:

@@ -85,6 +85,11 @@ class Outlook:
             if (deadline := present.entries[key].spec.timing.deadline) is not None
         }
 
+    def holds(self) -> dict[str, float]:
+        """The jobs for which room is being held, each with the moment at which its hold expects it to start."""
+        starts = ((key, each.held_start) for key, each in self._present.standings.items())
+        return {key: start for key, start in starts if start is not None}
+
     def _job(self, key: str) -> report.JobReport:
         present, forecast = self._present, self._forecasts[key]
         entry, standing = present.entries[key], present.standings[key]
