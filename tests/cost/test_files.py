@@ -2,10 +2,22 @@
 
 import pytest
 
-from tests.cost.support import RESULTS, RUNS, files, groups, pick, report, run
+from tests.cost.support import RESULTS, RUNS, files, groups, parts, pick, report, run
 from vez.errors import UserError
 
 HEADER = "job,team,start,end,gpus,outcome\n"
+SACCT = """\
+JobID|Account|Partition|Submit|Start|Elapsed|Timelimit|AllocTRES|State
+1|a|gpu|2026-01-01T00:00:00|2026-01-01T00:00:00|01:30:00|1-00:00:00|gres/gpu:h100=2,gres/gpu=2|PREEMPTED
+1|a|gpu|2026-01-01T00:00:00|2026-01-01T02:00:00|01:00:00|1-00:00:00|gres/gpu:h100=2,gres/gpu=2|COMPLETED
+1.batch|a||2026-01-01T02:00:00|2026-01-01T02:00:00|01:00:00||gres/gpu=2|COMPLETED
+2|b|gpu|2026-01-01T00:00:00|2026-01-01T00:00:00|02:00:00|02:00:00|gres/gpu=4|TIMEOUT
+2|b|gpu|2026-01-01T00:00:00|2026-01-01T00:00:00|02:00:00|02:00:00|gres/gpu=4|TIMEOUT
+3|b|gpu|2026-01-01T00:00:00|2026-01-01T01:00:00|30:00|UNLIMITED|gres/gpu=2|CANCELLED by 7
+4|b|gpu|2026-01-01T00:00:00|2026-01-01T01:00:00|03:00:00|UNLIMITED|gres/gpu=1|RUNNING
+5|b|gpu|2026-01-01T00:00:00|Unknown|00:00:00|UNLIMITED||PENDING
+6|b|cpu|2026-01-01T00:00:00|2026-01-01T00:00:00|01:00:00|UNLIMITED|cpu=4|COMPLETED
+"""
 
 
 def totals(folder, runs=RUNS, results=RESULTS):
@@ -36,6 +48,13 @@ def test_spellings_of_runs(tmp_path, runs):
 )
 def test_spellings_of_results(tmp_path, results):
     assert totals(tmp_path, results=results) == ((36, 125), [])
+
+
+def test_a_sacct_export_is_priced_as_it_was_recorded(tmp_path):
+    found = report(*files(tmp_path, runs=SACCT), "--gpu-price=1", "--gpu-price=h100=3", "--checkpoint=1h")
+    assert groups(found, "allocated_gpu_hours", "cost") == {"b": (12, 12), "a": (5, 15)}
+    assert pick(parts(found["total"]), "evicted", "failed", "unreported") == (1, 8, 8)
+    assert found["warnings"] == ["runs: jobs that reached their time limit, and count as failed: 1"]
 
 
 def test_a_later_report_replaces_an_earlier_one(tmp_path):
@@ -75,7 +94,11 @@ def test_every_impossible_result_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "text", "message"),
     [
+        ("runs", "", "a row for each run"),
         ("runs", HEADER, "has no runs"),
+        ("runs", SACCT.replace("|Start|", "|Eligible|"), ":1: has no Start column; export it"),
+        ("runs", SACCT.replace("30:00|UNL", "soon|UNL"), ':7: Elapsed is "soon"'),
+        ("runs", SACCT.replace("RUNNING", "LOST"), ':8: State is "LOST"'),
         ("runs", "job,start,end\na,0,1\n", ":1: has no column gpus or outcome"),
         ("runs", HEADER + "a,t,5,4,1,finished\n", ":2: ends before it starts"),
         ("runs", HEADER + "a,t,0,4,-1,finished\n", ":2: -1 is negative"),

@@ -97,7 +97,7 @@ def test_no_verified_result(tmp_path):
 def test_what_is_unknown_is_not_zero(tmp_path):
     flags = files(tmp_path, runs=RUNS)
     assert pick(report(*flags)["total"], *CONTRACT) == (36, None, None, None, None, None)
-    assert run(*flags).stdout.count("unknown;") == 3
+    assert run(*flags).stdout.count("unknown;") == 4
 
 
 TIMED = """\

@@ -84,7 +84,7 @@ def test_a_profile_is_read_as_people_write_it(tmp_path, text):
         ("hour,rate\n1,2,5", ":2: has more cells than the header"),
         ("hour;rate\n1;1.200", ":2: .* write 1200 or 1.2000"),
         ("hour,rate\n1,0", ": has no rate above 0"),
-        ("", ": is empty"),
+        ("", ": is empty; .* each time of day"),
     ],
 )
 def test_a_bad_profile_names_the_line(tmp_path, text, message):

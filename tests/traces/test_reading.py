@@ -20,6 +20,7 @@ SACCT = """JobID|JobName|Account|User|Submit|Start|Elapsed|Timelimit|NNodes|Allo
 3|x|lab|bo|2024-03-14T15:00:00|2024-03-14T15:00:00|01:00:00|04:00:00|1|gres/gpu=1|RUNNING|12
 4|x|lab|bo|2024-03-14T15:00:00|None|00:00:00|04:00:00|1||CANCELLED by 7|12
 5|x|lab|bo|2024-03-14T15:00:00|2024-03-14T15:00:00|00:01:00|04:00:00|3|cpu=4|COMPLETED|12
+6.0|x|lab||2024-03-14T15:00:00|2024-03-14T15:00:00|00:01:00||1|gres/gpu=1|COMPLETED|
 """
 SWF = """; Computer: made up
 1 0 5 600 16 -1 -1 16 1800 -1 1 7 3 -1 0 -1 -1 -1
@@ -100,7 +101,7 @@ def test_sacct(read, delimiter):
         Job("2_7", "lab", MOMENT + 3600, 630, 1, 1, 0, "bo"),
     ]
     causes = [each.cause.split()[:2] for each in trace.skipped]
-    assert causes == [["a", "step"], ["not", "finished,"], ["cancelled", "before"], ["no", "GPUs;"]]
+    assert causes == [["not", "finished,"], ["cancelled", "before"], ["no", "GPUs;"], ["a", "step"]]
 
 
 def test_swf(read):

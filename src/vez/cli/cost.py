@@ -39,7 +39,7 @@ class _Files:
 @options.group(
     "files",
     _Files,
-    click.option("--runs", type=options.FILE, help="CSV with a row each time that a job ran."),
+    click.option("--runs", type=options.FILE, help="CSV with a row each time that a job ran, or sacct output."),
     click.option("--history", type=options.FILE, help="Or a history that `vez observe` recorded."),
     click.option("--results", type=options.FILE, help="CSV or JSON Lines with job, results, verified and unit."),
     click.option("--objectives", type=options.FILE, help="The targets and owners of services and classes of job."),
@@ -89,6 +89,7 @@ def cost(
     It exits with 1 if a target of --objectives was missed.
 
     \b
+      vez cost --runs sacct.txt --gpu-price 2.5 --fleet-gpus 96 --html cost.html
       vez cost --runs runs.csv --results results.csv --gpu-price 2.5
       vez cost --history vez.db --prometheus http://localhost:9090 --opencost http://localhost:9003 --html cost.html
       vez cost --history vez.db --gpu-price h100=3 --by label:project --since 7d --against previous

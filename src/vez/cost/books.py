@@ -81,6 +81,13 @@ class Run(msgspec.Struct, gc=False):
     pods: tuple[str, ...] = ()
 
 
+def kept_of(seconds: float, outcome: str, checkpoint: float) -> float:
+    """Of a run so long. An eviction undoes it back to the last checkpoint, or with none to its start."""
+    if outcome != "evicted":
+        return seconds
+    return seconds // checkpoint * checkpoint if checkpoint else 0.0
+
+
 class RunList:
     """A list of runs, stored by field, in a quarter of the memory."""
 

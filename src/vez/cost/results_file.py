@@ -33,7 +33,7 @@ class _Line(msgspec.Struct):
 
 def add(path: Path, hints: Hints, books: Books) -> None:
     """Gives the jobs their results. An impossible figure refuses the file, and an unknown job draws a warning."""
-    lines, faults = text.read_lines(path), Faults(path)
+    lines, faults = text.read_lines(path, "job"), Faults(path)
     first = next((line.strip() for line in lines if line.strip() and not line.startswith(_NOT_DATA)), "")
     rows = _json(lines, faults) if first.startswith(("{", "[")) else _csv(path, lines, hints, faults)
     names, units, strangers, conflicts = _Names(books.jobs), set(), Faults(path), Faults(path)

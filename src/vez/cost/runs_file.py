@@ -8,10 +8,11 @@ from pathlib import Path
 
 from vez.api import times
 from vez.api.verdict import show
-from vez.cost.books import Books, Job, Run, RunList
+from vez.cost import sacct_file
+from vez.cost.books import Books, Job, Run, RunList, kept_of
 from vez.cost.rows import Faults, Rows, cell_reader, is_total, number_reader
 from vez.errors import UserError
-from vez.traces import Hints, clock, columns, numbers, text
+from vez.traces import Hints, clock, columns, numbers, sheet, slurm, text
 
 MOST_GPUS = 1_000_000
 
@@ -37,9 +38,13 @@ _OUTCOMES = {word: word for word in ("finished", "evicted", "failed", "running")
 
 
 def read(path: Path, hints: Hints, checkpoint: float = 0) -> Books:
-    """A faulty row refuses the file, since a total without it would be too low."""
-    faults = Faults(path)
-    rows = Rows(path, text.read_lines(path), _NAMES, _REQUIRED, faults)
+    """A faulty row refuses the file, since a total without it would be too low. The output of `sacct` is read too."""
+    lines, faults = text.read_lines(path, "run"), Faults(path)
+    table = sheet.find(path, lines, lambda column: columns.is_known(column, hints))
+    slurm.refuse_unreadable(table, hints)
+    if slurm.recognises(table):
+        return sacct_file.read(table, hints, checkpoint)
+    rows = Rows(path, lines, _NAMES, _REQUIRED, faults)
     reader = _Reader(path, rows, hints, checkpoint)
     for line, cells in rows:
         try:
@@ -85,10 +90,7 @@ class _Reader:
         outcome = _OUTCOMES.get(word) or _OUTCOMES.get(word.lower())
         if not (name and outcome and 0 <= start <= end <= times.LAST_TIME and 0 <= gpus <= MOST_GPUS):
             raise ValueError(_problem(name, start, end, gpus, word))
-        kept = end - start
-        if outcome == "evicted":
-            kept = kept // self._checkpoint * self._checkpoint if self._checkpoint else 0.0
-        run = Run(len(self.jobs), start, end, gpus, outcome, kept, flavor)
+        run = Run(len(self.jobs), start, end, gpus, outcome, kept_of(end - start, outcome, self._checkpoint), flavor)
         first = self._first_runs.setdefault(name, place := len(self.runs))
         if first != place and (namesake := self.jobs[self.runs.job[first]]).team != team:
             first = self._first_runs.setdefault((team, name), place)

@@ -53,6 +53,8 @@ def unknowns(report: Report) -> Iterator[str]:
             yield f"{what} unknown; {fix}."
         elif share is not None and share < 1:
             yield f"{what} known for {percent(min(99.9, 100 * share))} of the allocated hours; the rest is left out."
+    if report.observed is None and total.owned_gpu_hours is None:
+        yield "The owned hours are unknown; they come from --fleet-gpus."
     if report.observed is not None and report.observed < 1:
         seen = percent(min(99.9, 100 * report.observed))
         yield f"The cluster was watched for {seen} of the window; jobs that came and went at other times are missing."

@@ -50,7 +50,7 @@ def read(given: str) -> Arrivals:
 
 
 def _moments(path: Path) -> list[float]:
-    lines = text.read_lines(path)
+    lines = text.read_lines(path, "request")
     titles = next((at for at, line in enumerate(lines) if any(map(_names_a_time, re.split("[,;\t|]", line)))), 0)
     table = sheet.find(path, [""] * titles + lines[titles:], _names_a_time)
     column = next((index for index, name in enumerate(table.header) if _names_a_time(name)), None)

@@ -23,7 +23,7 @@ _EITHER_WAY = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 def read(path: Path) -> list[Period]:
     """Each rate holds until the next row's time, and the last until the first comes round again."""
-    table = sheet.find(path, text.read_lines(path), lambda name: _letters(name) in (*_TIMES, *_RATES))
+    table = sheet.find(path, text.read_lines(path, "time of day"), lambda name: _letters(name) in (*_TIMES, *_RATES))
     time_at, rate_at = _column(table, _TIMES, "hour"), _column(table, _RATES, "rate")
     seconds = _RATES[_letters(table.header[rate_at])]
     rates: dict[float, float] = {}

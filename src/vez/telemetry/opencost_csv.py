@@ -99,7 +99,7 @@ def _rows(path: Path) -> Iterator[tuple[list[str], int, _Day]]:
 def _records(path: Path) -> Records:
     """The date goes by the name `submit`, which is where the clock of traces looks for one."""
     known = {_plain(name): name for name in _COLUMNS}
-    table = sheet.find(path, text.read_lines(path), lambda cell: _plain(cell) in known)
+    table = sheet.find(path, text.read_lines(path, "allocation"), lambda cell: _plain(cell) in known)
     places: dict[str, int] = {}
     for place, cell in enumerate(table.header):
         if _plain(cell) in known and places.setdefault(known[_plain(cell)], place) != place:

@@ -28,7 +28,7 @@ def read(path: Path, hints: Hints | None = None) -> Trace:
 
 
 def _records(path: Path, hints: Hints) -> Records:
-    lines = text.read_lines(path)
+    lines = text.read_lines(path, "job")
     if swf.recognises(lines):
         return swf.read(path, lines, hints)
     if next(filter(str.strip, lines), "").lstrip().startswith(("{", "[{")):

@@ -1,6 +1,7 @@
 """The output of Slurm's `sacct`."""
 
 import re
+from collections.abc import Callable
 
 from vez.errors import UserError
 from vez.traces import columns
@@ -10,7 +11,7 @@ from vez.traces.sheet import Sheet
 
 EXPORT = (
     "export it with: sacct --allusers --allocations --parsable2 --starttime now-30days "
-    "--format JobID,Account,User,Submit,Start,Elapsed,Timelimit,NNodes,AllocTRES,State"
+    "--format JobID,Account,User,Partition,Submit,Start,Elapsed,Timelimit,NNodes,AllocTRES,State"
 )
 
 # Slurm's Priority is left out: it is a score that holds the job's age and its account's past usage, not a class.
@@ -60,30 +61,58 @@ def refuse_unreadable(sheet: Sheet, hints: Hints) -> None:
 
 
 def read(sheet: Sheet, hints: Hints) -> Records:
-    places = columns.match(sheet, hints, _NAMES, clear_only=False)
-    if field := columns.missing(places, hints):
-        column = {"submit": "Submit", "duration": "Elapsed", "gpus": "AllocTRES"}[field]
-        raise UserError(f"{sheet.where}: has no {column} column; {EXPORT}")
-    records = columns.collect(sheet, places)
-    if records.columns.get("time_limit", "").lower() == "timelimitraw":
-        records.units["time_limit"] = "m"
-    for line, row in list(records.rows.items()):
-        try:
-            _check(row)
-            _translate(row, whole_nodes=hints.size_unit == "nodes")
-        except Unusable as why:
-            records.skip(line, why)
-            del records.rows[line]
+    """The jobs that have ended."""
+    return _read(sheet, hints, _NAMES, _check_ended)
+
+
+def read_runs(sheet: Sheet, hints: Hints) -> Records:
+    """Whatever has held GPUs, also if it still does, with its partition as `queue` and its GPUs' type as `flavor`."""
+    records = _read(sheet, hints, {**_NAMES, "queue": ["partition"]}, _check_started)
+    if absent := [field for field in ("job", "start", "state") if field not in records.columns]:
+        raise _lacks(sheet, absent[0])
     return records
 
 
-def _check(row: Row) -> None:
+def _read(sheet: Sheet, hints: Hints, names: columns.Names, check: Callable[[Row], None]) -> Records:
+    places = columns.match(sheet, hints, names, clear_only=False)
+    if field := columns.missing(places, hints):
+        raise _lacks(sheet, field)
+    records = columns.collect(sheet, places)
+    if records.columns.get("time_limit", "").lower() == "timelimitraw":
+        records.units["time_limit"] = "m"
+    rows, records.rows = records.rows, {}
+    listed = {row.get("job") for row in rows.values()}
+    for line, row in rows.items():
+        job, is_step, _ = row.get("job", "").partition(".")
+        if is_step and job in listed:
+            continue  # Nothing is left out: the job's own row covers its steps.
+        try:
+            if is_step:
+                raise NotAJob("a step of a job, not a job; sacct --allocations lists the jobs", row["job"])
+            check(row)
+            _translate(row, whole_nodes=hints.size_unit == "nodes")
+        except Unusable as why:
+            records.skip(line, why)
+        else:
+            records.rows[line] = row
+    return records
+
+
+def _lacks(sheet: Sheet, field: str) -> UserError:
+    column = {"job": "JobID", "duration": "Elapsed", "gpus": "AllocTRES"}.get(field, field.title())
+    return UserError(f"{sheet.where}: has no {column} column; {EXPORT}")
+
+
+def _check_ended(row: Row) -> None:
     state = row.get("state", "")
-    if "." in row.get("job", ""):
-        raise NotAJob("a step of a job, not a job; sacct --allocations lists the jobs", row["job"])
     if state.startswith(_UNFINISHED) or (not state and row.get("end") in _NEVER):
         raise NotAJob("not finished, so its duration is unknown", state)
-    if row.get("start") in _NEVER or (state.startswith("CANCELLED") and not row.get("duration", "1").strip("0:")):
+    _check_started(row)
+
+
+def _check_started(row: Row) -> None:
+    no_time = not row.get("duration", "1").strip("0:")
+    if row.get("start") in _NEVER or (no_time and row.get("state", "").startswith(("CANCELLED", "PENDING"))):
         raise NotAJob("cancelled before it started")
 
 
@@ -97,8 +126,10 @@ def _translate(row: Row, whole_nodes: bool) -> None:
     if whole_nodes:
         return
     # A job's GPUs are listed by type, in total, or both.
-    counts = [(bool(typed), int(count)) for typed, count in _GPUS.findall(resources)]
+    counts = [(typed, int(count)) for typed, count in _GPUS.findall(resources)]
     gpus = sum(count for typed, count in counts if not typed) or sum(count for _, count in counts)
     if not (gpus or resources.isdecimal()):
         raise NotAJob("no GPUs; --size-unit nodes gives each job whole nodes instead")
     row["gpus"] = str(gpus or resources)
+    if len(types := {typed for typed, _ in counts if typed}) == 1:
+        row["flavor"] = types.pop().removeprefix(":")

@@ -9,7 +9,7 @@ from vez.traces import numbers, sheet, text
 
 def read(path: Path, teams: list[str]) -> dict[str, int]:
     """It must list these teams, and may list others."""
-    lines = text.read_lines(path)
+    lines = text.read_lines(path, "team")
     delimiter = max(sheet.DELIMITERS, key=lambda each: sum(each in line for line in lines))
     nodes: dict[str, int] = {}
     for line, cells in sheet.split(path, lines, delimiter):

@@ -22,12 +22,13 @@ _OTHER_FORMATS = {
 }
 
 
-def read_lines(path: Path) -> list[str]:
+def read_lines(path: Path, each_row: str) -> list[str]:
+    """`each_row` says what the file has a row for."""
     text = _decode(_read_bytes(path)).replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
-        raise UserError(f"{path}: is not text; give a CSV, sacct or SWF file, plain or gzipped")
+        raise UserError(f"{path}: is not text; give a text file such as CSV, plain or gzipped")
     if not text.strip():
-        raise UserError(f"{path}: is empty; give a file with a header and a row for each job")
+        raise UserError(f"{path}: is empty; give a file with a header and a row for each {each_row}")
     if text.count("\n") > MAX_LINES:
         raise UserError(f"{path}: has more than {MAX_LINES:,} lines; export a shorter period")
     return text.rstrip("\x1a").split("\n")
