@@ -13,6 +13,7 @@ from vez.engine.holds.planner import Planner
 from vez.engine.nodes.fleet import Fleet, gpus_in
 from vez.engine.policy.durations import Estimate, likeness
 from vez.engine.policy.order import HOUR
+from vez.engine.policy.rules import user_of
 from vez.engine.policy.tracker import Tracker
 from vez.engine.queues.catalog import Catalog
 from vez.engine.queues.cluster_queue import queues_under
@@ -82,7 +83,6 @@ class Census:
         queue = workload.booking.queue if workload.holds_quota else workload.local.queue
         hold = self._planner.holds.get(workload)
         spec, rules = workload.spec, queue.rules if queue else None
-        user = rules.user(spec) if rules else spec.submitter or spec.namespace
         account = workload.account if workload.lane else workload.team or workload.local
         points = None
         if rules and workload.lane and account is workload.team:
@@ -97,7 +97,7 @@ class Census:
             past_usage=account.score,
             held_start=hold.plan.start if hold else None,
             tree=queue.root.name if queue else None,
-            likes=tuple(self._tracker.predictor.records.get(likeness(spec, user), ())),
+            likes=tuple(self._tracker.predictor.records.get(likeness(spec, user_of(spec, rules)), ())),
             points=points,
             claiming=workload.victims is not None,
         )

@@ -18,6 +18,7 @@ from vez.engine.intake import ClusterObject, Intake
 from vez.engine.nodes import replacement
 from vez.engine.nodes.fleet import Fleet
 from vez.engine.policy.tracker import Tracker
+from vez.engine.preemption.claims import Claims
 from vez.engine.queues import status
 from vez.engine.queues.catalog import Catalog
 from vez.engine.queues.charges import Charges
@@ -28,6 +29,7 @@ from vez.engine.snapshot import Entry, PodEntry, Snapshot
 from vez.engine.spec import Admission, Amounts, Decision, Lateness, Memory, PodSet, QueueStatus, WorkloadSpec
 from vez.engine.waiting.agenda import Agenda
 from vez.engine.waiting.explain import Explainer
+from vez.engine.workloads.decisions import Decisions
 from vez.engine.workloads.ledger import Ledger
 from vez.engine.workloads.roster import Roster
 from vez.engine.workloads.workload import Booking, State, Workload, lifted
@@ -49,10 +51,19 @@ class Engine:
         self._planner = Planner(self._fleet, self._catalog, self._agenda, self._nominator)
         self._tracker = Tracker(self._agenda, self._planner)
         self._ledger = Ledger(self._fleet, self._catalog, decay, self._tracker, self._pauses, leaving)
+        self._decisions = Decisions(self._ledger, self._agenda)
+        self._claims = Claims(self._ledger, self._agenda, self._nominator, self._pauses, self._decisions)
         self._scheduler = Scheduler(
-            self._ledger, self._agenda, self._nominator, self._planner, self._tracker, self._pauses
+            self._ledger,
+            self._agenda,
+            self._nominator,
+            self._planner,
+            self._tracker,
+            self._pauses,
+            self._claims,
+            self._decisions,
         )
-        self._roster = Roster(self._catalog, self._ledger, self._agenda, self._scheduler, self._tracker)
+        self._roster = Roster(self._catalog, self._ledger, self._agenda, self._claims, self._decisions, self._tracker)
         self._intake = Intake(
             self._fleet,
             self._catalog,
@@ -127,9 +138,14 @@ class Engine:
     @property
     def next_timer(self) -> float | None:
         """When to call `advance` and `decide` even if nothing else happens."""
-        turns = math.inf if self._pauses.blocking else self._agenda.next_timer
-        at = min(self._next_sample, turns, self._planner.next_timer, self._roster.next_timer)
+        at = min(self._next_sample, self.next_change)
         return at if at < math.inf else None
+
+    @property
+    def next_change(self) -> float:
+        """The same without samples of past usage, and infinite for never. Later samples come to the same average."""
+        turns = math.inf if self._pauses.blocking else self._agenda.next_timer
+        return min(turns, self._planner.next_timer, self._roster.next_timer)
 
     # The cluster
 
@@ -222,8 +238,8 @@ class Engine:
         """An evicted workload does not stop. It goes on counting, and its preemptor looks elsewhere."""
         if workload := self._in_state(key, State.LEAVING):
             self._ledger.mark_stuck(workload)
-            self._scheduler.stop_waiting_for(workload)
-            self._agenda.freed(workload.booking.queue, (seat.node for seat in workload.booking.seats))
+            self._claims.stop_waiting_for(workload)
+            self._agenda.vacated(workload.booking)
 
     def release(self, key: str) -> None:
         """The workload has stopped, or its admission was never recorded. It waits again, in its old place."""
@@ -250,11 +266,10 @@ class Engine:
 
     @property
     def busy(self) -> bool:
-        scheduler = self._scheduler
         return bool(
-            ((self._agenda.busy or scheduler.due) and not self._pauses.blocking)
+            ((self._agenda.busy or self._claims.due) and not self._pauses.blocking)
             or self._planner.next_timer <= self._agenda.now
-            or scheduler.decisions
+            or self._decisions.untold
             or self._catalog.stale
             or self._former_preemptors
         )
@@ -264,10 +279,9 @@ class Engine:
         self._intake.link()
         while self._former_preemptors:
             if workload := self._in_state(self._former_preemptors.popitem()[0], State.WAITING):
-                self._scheduler.due[workload] = None
+                self._claims.due[workload] = None
         self._scheduler.cycle()
-        decisions, self._scheduler.decisions = self._scheduler.decisions, []
-        return decisions
+        return self._decisions.take()
 
     # Questions
 
@@ -290,7 +304,7 @@ class Engine:
     def take_reason_changes(self) -> list[str]:
         """The waiting workloads that have a first reason, or another kind of reason, since the last call."""
         self._intake.link()
-        return [workload.key for workload in self._explainer.take_changes(self._scheduler.claimants)]
+        return [workload.key for workload in self._explainer.take_changes(self._claims.claimants)]
 
     def lateness(self, key: str) -> Lateness | None:
         """None unless the workload has a deadline, under a Policy, that it is not expected to meet."""
@@ -345,7 +359,7 @@ class Engine:
             pod_set = workload.spec.pod_sets[index]
             if pods and not any(f.selects(node.labels) and node.accepts(constraints_on(f, pod_set)) for f in flavors):
                 return node.name
-        with lifted(self._scheduler.claimants):
+        with lifted(self._claims.claimants):
             overfilled = Booking(booking.queue, {}, seats).overfilled()
         return overfilled.name if overfilled else None
 
@@ -355,13 +369,13 @@ class Engine:
         workload = self._in_state(key, State.ADMITTED)
         if workload is None:
             return False
-        with lifted([workload, *self._scheduler.claimants]):
+        with lifted([workload, *self._claims.claimants]):
             return not workload.booking.fits()
 
     def cluster_queue_status(self, name: str) -> QueueStatus:
         queue = self._catalog.queue(name)
         self._intake.link()
-        with lifted(self._scheduler.claimants):
+        with lifted(self._claims.claimants):
             return status.of_cluster_queue(queue, fair_sharing=bool(self._nominator.strategies))
 
     def local_queue_status(self, namespace: str, name: str) -> QueueStatus:
@@ -371,13 +385,13 @@ class Engine:
     def cohort_share(self, name: str) -> int | None:
         self._intake.link()
         cohort = self._catalog.cohorts.get(name)
-        with lifted(self._scheduler.claimants):
+        with lifted(self._claims.claimants):
             return status.weighted_share(cohort) if cohort and self._nominator.strategies else None
 
     def check(self) -> None:
         """Recompute every derived figure from scratch. Raises AssertionError if one differs."""
         self._intake.link()
-        invariants.check(self._fleet, self._catalog, self._ledger, self._scheduler, self._roster)
+        invariants.check(self._fleet, self._catalog, self._ledger, self._claims, self._roster)
         invariants.check_plans(self._fleet, self._tracker, self._planner, self._roster)
         if not (self.busy or self._agenda.gathering or self._pauses.blocking):
             invariants.check_settled(self._catalog, self._nominator, self._planner)

@@ -12,10 +12,10 @@ from vez.engine.holds.planner import Planner
 from vez.engine.nodes.fleet import Fleet, Vector, add
 from vez.engine.nodes.topology import Room
 from vez.engine.policy.tracker import Tracker
+from vez.engine.preemption.claims import Claims
 from vez.engine.queues.catalog import Catalog
 from vez.engine.queues.cluster_queue import ClusterQueue, queues_under
 from vez.engine.reasons import NotBefore
-from vez.engine.scheduler import Scheduler
 from vez.engine.workloads.ledger import Ledger
 from vez.engine.workloads.roster import Roster
 from vez.engine.workloads.workload import State, Workload
@@ -23,14 +23,14 @@ from vez.engine.workloads.workload import State, Workload
 _Key = TypeVar("_Key")
 
 
-def check(fleet: Fleet, catalog: Catalog, ledger: Ledger, scheduler: Scheduler, roster: Roster) -> None:
+def check(fleet: Fleet, catalog: Catalog, ledger: Ledger, claims: Claims, roster: Roster) -> None:
     workloads = list(roster.workloads.values())
     booked = [each for each in workloads if each.holds_quota or each.state is State.CLAIMING]
     _same("leaving", set(ledger.leaving), {each for each in workloads if each.state is State.LEAVING})
-    _same("claimants", set(scheduler.claimants), {each for each in workloads if each.state is State.CLAIMING})
-    for claimant in scheduler.claimants:
+    _same("claimants", set(claims.claimants), {each for each in workloads if each.state is State.CLAIMING})
+    for claimant in claims.claimants:
         waits = bool(claimant.victims) and set(claimant.victims or ()) <= set(ledger.leaving)
-        _same(f"the claim of {claimant.key} ends", waits or claimant in scheduler.due, True)
+        _same(f"the claim of {claimant.key} ends", waits or claimant in claims.due, True)
     for workload in workloads:
         queued = workload.state in (State.WAITING, State.CLAIMING)
         _same(f"{workload.key} is queued", queued, not (workload.holds_quota or roster.obstacle(workload)))
@@ -49,17 +49,17 @@ def check(fleet: Fleet, catalog: Catalog, ledger: Ledger, scheduler: Scheduler, 
 
 
 def check_settled(catalog: Catalog, nominator: Nominator, planner: Planner) -> None:
-    """Nothing waits that could start, unless it is behind a StrictFIFO head or a blocked head reserved its quota."""
+    """Nothing waits that could start, unless it is behind a StrictFIFO head or a blocked head keeps its quota."""
     for queue in catalog.queues.values():
         head = queue.line.head()
         if queue.unwatched or (queue.strict and (queue.claimants or not head)):
             continue
-        # Where a blocked head reserves, the head that it holds back stays awake, and so does the line behind that.
-        reserved = any(other is not queue and other.strict and other.line.shapes for other in catalog.queues.values())
+        # Where a blocked head keeps quota, the head that it holds back stays awake, and so does the line behind that.
+        kept = any(other is not queue and other.strict and other.line.shapes for other in catalog.queues.values())
         for shape in [head] if queue.strict and head else queue.line.shapes.values():
             # Pod sets take their flavors in turn, so with several, a fuller first flavor can be what lets them fit.
             by_luck = len(shape.pod_sets) > 1 and any(len(flavors) > 1 for flavors in queue.groups.values())
-            if not (by_luck or (reserved if shape in queue.line.awake else shape.gave_way)):
+            if not (by_luck or (kept if shape in queue.line.awake else shape.gave_way)):
                 shape.demands = {}
                 for workload in (
                     shape.workloads() if planner.access.restricted and not queue.strict else [shape.first()]

@@ -41,20 +41,10 @@ def setup_steps(snapshot: Snapshot) -> float:
     return (len(snapshot.objects) + len(snapshot.entries) + len(snapshot.pods)) / _BUILT_A_STEP
 
 
-class _Unsampled(Engine):
-    """It does not ask to be woken for samples of past usage. One at the next event comes to the same average."""
-
-    @property
-    def next_timer(self) -> float | None:
-        next_sample, self._next_sample = self._next_sample, math.inf
-        timer, self._next_sample = super().next_timer, next_sample
-        return timer
-
-
 class Rehearsal:
     def __init__(self, snapshot: Snapshot, durations: Mapping[str, float], effort: Effort, sequels: int = 0) -> None:
         """Each job that ends is followed by a new one like it, which is itself followed, up to so many `sequels`."""
-        self.engine = _Unsampled.of(snapshot)
+        self.engine = Engine.of(snapshot)
         self.now = snapshot.now
         self.starts: dict[str, float] = {}
         """The first of each job that waited."""
@@ -112,8 +102,8 @@ class Rehearsal:
         while self._alarms and not self._is_set(self._alarms[0]):
             heapq.heappop(self._alarms)
         end = self._alarms[0][0] if self._alarms else math.inf
-        timer = self.engine.next_timer
-        if timer is not None and timer < end and (self._alarms or timer < self._last_event + _PATIENCE):
+        timer = self.engine.next_change
+        if timer < end and (self._alarms or timer < self._last_event + _PATIENCE):
             return max(timer, self.now)
         return end
 

@@ -36,10 +36,20 @@ class Nomination:
         return self.assignment.demand.queue
 
     @property
-    def reserves(self) -> bool:
+    def keeps_quota(self) -> bool:
         """It cannot start now, but could one day, and its queue keeps that quota from borrowers."""
         assignment = self.assignment
-        return self.booking is None and self.queue.reserves and assignment.complete and assignment.placeable_ever()
+        return self.booking is None and self.queue.keeps_quota and assignment.complete and assignment.placeable_ever()
+
+    def kept(self) -> Booking:
+        """What a blocked head keeps from those after it: what it asks for, as far as its queue may still use that."""
+        queue, assignment = self.queue, self.assignment
+        quota = {}
+        for key, amount in assignment.quota.items():
+            nominal, borrowing_limit, _ = queue.quotas.get(key, (0, None, None))
+            limit = borrowing_limit if assignment.borrowing else 0
+            quota[key] = amount if limit is None else max(0, min(amount, nominal + limit - queue.usage.get(key, 0)))
+        return Booking(queue, quota, assignment.seats_if_alone())
 
 
 class Nominator:

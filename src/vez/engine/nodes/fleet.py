@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from vez.api import core, quantity
+from vez.api.names import HOSTNAME_LABEL
 from vez.engine.spec import Amounts, NodeConstraints, is_gpu
 
 if TYPE_CHECKING:
     from vez.engine.nodes.topology import Room, Tree
 
-HOSTNAME = "kubernetes.io/hostname"
 Vector = dict[str, int]
 
 
@@ -198,7 +198,7 @@ class Fleet:
         node.labels, node.taints, node.usable, node.allocatable = state
         if node.labels:
             self._forget_hostname(node)
-            node.hostname = node.labels.get(HOSTNAME, name)
+            node.hostname = node.labels.get(HOSTNAME_LABEL, name)
             self._by_hostname[node.hostname] = node
         node.recount(changed=True)
         return True

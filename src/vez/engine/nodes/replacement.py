@@ -9,8 +9,9 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
+from vez.api.names import HOSTNAME_LABEL
 from vez.engine.admission.demand import level_mismatch, request_for
-from vez.engine.nodes.fleet import HOSTNAME, Fleet, Node
+from vez.engine.nodes.fleet import Fleet, Node
 from vez.engine.nodes.placement import Request
 from vez.engine.nodes.topology import Layers, Sort, Tree
 from vez.engine.queues.catalog import Catalog
@@ -114,7 +115,7 @@ def _under(tree: Tree, depth: int, member: int, leaves: list[int]) -> list[int]:
 
 
 def _hosts(part: PodSetAdmission, fleet: Fleet) -> list[Node]:
-    if part.levels[-1:] != (HOSTNAME,):
+    if part.levels[-1:] != (HOSTNAME_LABEL,):
         return []
     return [fleet.host(values[-1]) for values, pods in part.domains for _ in range(pods)]
 
@@ -132,7 +133,7 @@ def _request(part: PodSetAdmission, pod_set: PodSet, catalog: Catalog) -> Reques
     """None if its flavor is gone, or no longer has the levels that it was placed by."""
     wish = pod_set.topology
     for flavor in filter(None, map(catalog.flavors.get, part.flavors.values())):
-        pins_hosts = flavor.levels[-1:] == (HOSTNAME,) and set(part.levels) <= set(flavor.levels)
+        pins_hosts = flavor.levels[-1:] == (HOSTNAME_LABEL,) and set(part.levels) <= set(flavor.levels)
         if pins_hosts and not (wish and level_mismatch(flavor.levels, wish.required or wish.preferred, pod_set)):
             return request_for(flavor, pod_set)
     return None

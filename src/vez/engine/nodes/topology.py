@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from vez.engine.nodes.fleet import HOSTNAME, Node, View
+from vez.api.names import HOSTNAME_LABEL
+from vez.engine.nodes.fleet import Node, View
 from vez.engine.spec import Amounts, NodeConstraints
 from vez.engine.waiting.gauges import Gauge
 
@@ -45,7 +46,7 @@ class Tree:
         self._view = view
         self.flavor = flavor
         self.levels = levels
-        self.by_host = levels[-1] == HOSTNAME
+        self.by_host = levels[-1] == HOSTNAME_LABEL
         """Whether pods are pinned to a node. If not, vez still checks that nodes can hold them."""
         self.bottom = len(levels) + (not self.by_host)
         members = (node for node in nodes if all(level in node.labels for level in levels))

@@ -22,5 +22,9 @@ class Rules:
     def team(self, workload: WorkloadSpec) -> str:
         return workload.labels.get(self.spec.team_label or "") or workload.namespace
 
-    def user(self, workload: WorkloadSpec) -> str:
-        return workload.labels.get(self.spec.user_label or "") or workload.submitter or self.team(workload)
+
+def user_of(workload: WorkloadSpec, rules: Rules | None) -> str:
+    """Whose earlier jobs say how long it will run."""
+    if rules is None:
+        return workload.submitter or workload.namespace
+    return workload.labels.get(rules.spec.user_label or "") or workload.submitter or rules.team(workload)

@@ -10,7 +10,7 @@ from vez.engine.holds.planner import Planner
 from vez.engine.policy.deadlines import Urgency
 from vez.engine.policy.durations import UNKNOWN, Estimate, Predictor, likeness
 from vez.engine.policy.order import Team, points, ration_urgency
-from vez.engine.policy.rules import Rules
+from vez.engine.policy.rules import Rules, user_of
 from vez.engine.queues.cluster_queue import ClusterQueue
 from vez.engine.spec import BOOSTED, Memory, TeamRecord
 from vez.engine.waiting.agenda import Agenda
@@ -133,7 +133,7 @@ class Tracker:
         if workload.spec.timing.endless:
             return
         seconds = workload.done + self._agenda.now - workload.admitted[0]
-        self.predictor.learn(workload.spec, _user(workload), seconds)
+        self.predictor.learn(workload.spec, user_of(workload.spec, workload.rules), seconds)
         likes = self._likes.get(_kinship(workload))
         if likes and self._agenda.now >= likes.settled_until:
             likes.settled_until = self._agenda.now + _SECONDS_PER_REFILING * len(likes.waiting)
@@ -195,7 +195,7 @@ class Tracker:
 
     def _estimate(self, workload: Workload) -> Estimate:
         default = workload.rules.default_duration if workload.rules else UNKNOWN.expected
-        return self.predictor.estimate(workload.spec, _user(workload), default)
+        return self.predictor.estimate(workload.spec, user_of(workload.spec, workload.rules), default)
 
     def _line_up(self, workload: Workload, queue: ClusterQueue, likes: _Likes) -> None:
         workload.estimate = likes.estimate.less(workload.done)
@@ -235,8 +235,4 @@ def _reorders(queue: ClusterQueue) -> bool:
 
 
 def _kinship(workload: Workload) -> tuple[str, Team | None, int]:
-    return likeness(workload.spec, _user(workload)), workload.team, workload.priority
-
-
-def _user(workload: Workload) -> str:
-    return workload.rules.user(workload.spec) if workload.rules else workload.spec.submitter or workload.spec.namespace
+    return likeness(workload.spec, user_of(workload.spec, workload.rules)), workload.team, workload.priority

@@ -21,7 +21,7 @@ def inputs_of(nomination: Nomination, victim: Workload, now: float, fair_sharing
             each.gpus * count for each, count in zip(assignment.demand.pod_sets, assignment.demand.counts, strict=True)
         ),
         victim_gpus=gpus,
-        lost_gpu_seconds=gpus * (ran - victim.saved(ran, victim.rules.restart_time if victim.rules else 0.0)),
+        lost_gpu_seconds=gpus * (ran - victim.saved(ran, victim.restart_time)),
         flavor=key[0],
         resource=key[1],
         preemptor_usage=ours.usage.get(key, 0),

@@ -60,7 +60,7 @@ class ClusterQueue(QuotaNode):
         return self.spec.queueing_strategy == "StrictFIFO"
 
     @property
-    def reserves(self) -> bool:
+    def keeps_quota(self) -> bool:
         """It could not always take its quota back, so others must not borrow what its blocked head waits for."""
         return self.spec.preemption.reclaim_within_cohort != "Any"
 

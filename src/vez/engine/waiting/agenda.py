@@ -15,7 +15,7 @@ from vez.engine.nodes.fleet import Node
 from vez.engine.queues.catalog import Catalog
 from vez.engine.queues.cluster_queue import ClusterQueue, queues_under
 from vez.engine.queues.quota import QuotaNode
-from vez.engine.workloads.workload import Workload
+from vez.engine.workloads.workload import Booking, Workload
 
 GATHER_SECONDS = 1.0
 """How long parked workloads wait for the rest of several evicted ones, lest small jobs nibble the room as it frees."""
@@ -28,7 +28,7 @@ _SWEPT_AT_ONCE = 4
 @dataclass(slots=True)
 class _Tree:
     active: dict[ClusterQueue, None] = field(default_factory=dict)
-    """The queues that have a shape awake. A blocked StrictFIFO head stays here, since it reserves."""
+    """The queues that have a shape awake. A blocked StrictFIFO head stays here, since it keeps quota."""
     in_full_swing: bool = False
     """Parked or new workloads are having their turn, so there is nobody for whom to put a wake off."""
     last_eviction: float = -GATHER_SECONDS
@@ -99,6 +99,9 @@ class Agenda:
         offer.queues[queue], queue.eased = None, True
         offer.nodes |= dict.fromkeys(nodes)
         self.stir(queue)
+
+    def vacated(self, booking: Booking) -> None:
+        self.freed(booking.queue, (seat.node for seat in booking.seats))
 
     def offer(self, queue: ClusterQueue, nodes: Iterable[Node] = ()) -> None:
         """A hold of the queue has moved or gone. Nobody has a turn before the parked workloads."""

@@ -94,7 +94,7 @@ class Scan:
     def finish(self) -> None:
         self.passed: frozenset[Flavor] = frozenset()
         self.yielded = False
-        """It lost to a blocked head's reservation. As in Kueue, it then does not come back to the passed flavors."""
+        """It lost to the quota that a blocked head kept. As in Kueue, it then does not return to passed flavors."""
         self._seen = self.passed
 
     def skip(self, passed: frozenset[Flavor], yielded: bool) -> bool:
@@ -134,7 +134,7 @@ class Shape:
         """What it is on the watchlist for, and which of its entries there are current."""
         self.scan = Scan()
         self.gave_way = False
-        """It was parked for a blocked head's reservation, and may well fit."""
+        """It was parked for the quota that a blocked head kept, and may well fit."""
         self.reported = ""
         """The kind of reason that its workloads were last told."""
 

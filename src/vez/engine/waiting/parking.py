@@ -30,6 +30,7 @@ class Parking:
         self._nominator = nominator
         self._planner = planner
         self._watchlist = Watchlist()
+        self._just_parked: list[tuple[ClusterQueue, Shape]] = []
         self._readings: dict[int, _Readings] = {}
         self._in_the_way: dict[Hashable, int] = {}
 
@@ -70,8 +71,15 @@ class Parking:
         queue.eased = False
         queue.line.park_all_but(hopeful)
 
-    def note_parked(self, queue: ClusterQueue, shape: Shape) -> None:
+    def park(self, queue: ClusterQueue, shape: Shape) -> None:
+        queue.line.park(shape)
         if queue.crowded:
+            self._just_parked.append((queue, shape))
+
+    def watch_parked(self) -> None:
+        """List what the shapes that this cycle parked in crowded queues lack, now that its bookings are made."""
+        while self._just_parked:
+            queue, shape = self._just_parked.pop()
             self.reset()
             if not self._falls_short(queue, shape) or shape.priority > evicts_above(queue):
                 queue.unwatched = True

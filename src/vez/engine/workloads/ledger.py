@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from itertools import count
 
+from vez.api.names import HOSTNAME_LABEL
 from vez.engine.admission.pauses import Pauses
-from vez.engine.nodes.fleet import HOSTNAME, Fleet, Node, Pod, add, footprint
+from vez.engine.nodes.fleet import Fleet, Node, Pod, add, footprint
 from vez.engine.policy.tracker import Tracker
 from vez.engine.queues.catalog import Catalog
 from vez.engine.queues.cluster_queue import ClusterQueue
@@ -49,7 +50,7 @@ class Ledger:
         self._tracker.end(workload)
         workload.booking, workload.admission = self.read(workload.spec, admission), admission
         self._put(workload)
-        pinned = all(part.levels[-1] == HOSTNAME for part in admission.pod_sets if part.levels)
+        pinned = all(part.levels[-1] == HOSTNAME_LABEL for part in admission.pod_sets if part.levels)
         for node in nodes:
             for pod in node.pods.values():
                 if pod.workload == workload.key and not pod.leaving and not pinned:
@@ -87,6 +88,13 @@ class Ledger:
         workload.booking.queue.dismiss(workload)
         workload.state = State.LEAVING
         self.leaving[workload] = None
+
+    def leaving_near(self, queue: ClusterQueue) -> list[Workload]:
+        return [
+            workload
+            for workload in self.leaving
+            if workload.booking.queue.root is queue.root or queue.shares_nodes(workload.booking)
+        ]
 
     def mark_stuck(self, workload: Workload) -> None:
         workload.state = State.STUCK
@@ -157,7 +165,7 @@ class Ledger:
         return Booking(self._catalog.queue(admission.cluster_queue), quota, seats)
 
     def _seats(self, part: PodSetAdmission, sort: Seat) -> list[Seat]:
-        if part.levels[-1] == HOSTNAME:
+        if part.levels[-1] == HOSTNAME_LABEL:
             return [
                 sort._replace(node=self._fleet.host(values[-1]), pods=pods) for values, pods in part.domains if pods
             ]

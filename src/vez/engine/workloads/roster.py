@@ -6,11 +6,12 @@ from itertools import count
 
 from vez.engine import reasons
 from vez.engine.policy.tracker import Tracker
+from vez.engine.preemption.claims import Claims
 from vez.engine.queues.catalog import Catalog
 from vez.engine.queues.local_queue import LocalQueue
-from vez.engine.scheduler import Scheduler
 from vez.engine.spec import Admission, EvictionReason, WorkloadSpec
 from vez.engine.waiting.agenda import Agenda
+from vez.engine.workloads.decisions import Decisions
 from vez.engine.workloads.ledger import Ledger
 from vez.engine.workloads.priorities import Priorities
 from vez.engine.workloads.timers import Timers
@@ -19,7 +20,7 @@ from vez.engine.workloads.workload import State, Workload
 
 class Roster:
     def __init__(
-        self, catalog: Catalog, ledger: Ledger, agenda: Agenda, scheduler: Scheduler, tracker: Tracker
+        self, catalog: Catalog, ledger: Ledger, agenda: Agenda, claims: Claims, decisions: Decisions, tracker: Tracker
     ) -> None:
         self._tracker = tracker
         self.workloads: dict[str, Workload] = {}
@@ -28,7 +29,8 @@ class Roster:
         self._catalog = catalog
         self._ledger = ledger
         self._agenda = agenda
-        self._scheduler = scheduler
+        self._claims = claims
+        self._decisions = decisions
         self._arrivals = count()
         self._backoffs = Timers()
         self.priorities = Priorities()
@@ -67,7 +69,7 @@ class Roster:
 
     def reprioritise(self) -> None:
         """A claim stands, since its victims are already leaving."""
-        self._scheduler.start_era()
+        self._claims.start_era()
         for workload in self.workloads.values():
             if workload.priority != self.priorities.priority(workload.spec):
                 self.file(self.enter(workload.spec))
@@ -91,7 +93,7 @@ class Roster:
                 self._tracker.end(workload)
                 self._tracker.start(workload)
             if workload.state is State.ADMITTED and (reason := _must_stop(workload)):
-                self._scheduler.evict(workload, reason)
+                self._decisions.evict(workload, reason)
             return
         if workload.spec.queue != workload.local.name:
             self._move(workload, self._catalog.local(workload.spec.namespace, workload.spec.queue))
@@ -146,10 +148,9 @@ class Roster:
 
     def set_aside(self, workload: Workload) -> None:
         """Take a workload out of its line, or end its claim."""
-        self._scheduler.due.pop(workload, None)
+        self._claims.due.pop(workload, None)
         if workload.state is State.CLAIMING:
-            booking = self._scheduler.drop_claim(workload)
-            self._agenda.freed(booking.queue, (seat.node for seat in booking.seats))
+            self._claims.drop(workload)
         elif workload.state is State.WAITING:
             assert workload.local.queue
             self._tracker.dequeue(workload)
@@ -165,14 +166,13 @@ class Roster:
             return
         evicted = workload.state is not State.ADMITTED
         booking = self._ledger.close(workload)
-        self._agenda.freed(booking.queue, (seat.node for seat in booking.seats))
+        self._agenda.vacated(booking)
         if evicted:
             self._agenda.evicting(booking.queue)
-            self._scheduler.stop_waiting_for(workload)
+            self._claims.stop_waiting_for(workload)
 
     def rebook(self, workload: Workload, admission: Admission) -> None:
-        before = self._ledger.amend(workload, admission)
-        self._agenda.freed(before.queue, (seat.node for seat in before.seats))
+        self._agenda.vacated(self._ledger.amend(workload, admission))
 
     def _move(self, workload: Workload, local: LocalQueue) -> None:
         workload.local.leave(workload)

@@ -151,6 +151,11 @@ class Workload:
         deadline = self.spec.timing.deadline
         return math.inf if deadline is None else deadline - self.estimate.expected
 
+    @property
+    def restart_time(self) -> float:
+        """What each run after an eviction loses, as far as a Policy says."""
+        return self.rules.restart_time if self.rules else 0.0
+
     def saved(self, ran: float, restart: float) -> float:
         """How much of a run of that length its checkpoints keep."""
         interval = self.spec.timing.checkpoint
