@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.planning import support
-from vez.planning import planner
+from vez.planning.solving import planner
 
 
 def check(seed, folder):

@@ -11,8 +11,10 @@ from vez import traces
 from vez.cli import options, output, replaying
 from vez.cli.text import plain
 from vez.errors import UserError
-from vez.planning import annotate, case, planner, terminal
-from vez.planning.report import Report
+from vez.planning.reading import case
+from vez.planning.showing import annotate, terminal
+from vez.planning.showing.report import Report
+from vez.planning.solving import planner
 from vez.reports import pages
 
 _MOST_ROWS = 20
@@ -86,7 +88,7 @@ def plan(
     if annotated:
         output.warn(annotate.write(annotated, given, report.schedule))
     if html:
-        from vez.planning import page
+        from vez.planning.showing import page
 
         pages.write(html, page.render(report))
     if as_json:

@@ -6,18 +6,19 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from vez import outlook
-from vez.api import core, kinds, labels, quantity, review, times
+from vez.api import core, kinds, quantity, times
 from vez.api.config.settings import NAMESPACE_NAME_LABEL
 from vez.api.incidents import Pause
 from vez.api.manifests import Manifest
-from vez.api.model import from_dict, to_dict, without_nulls
+from vez.api.model import to_dict
 from vez.api.queues import ClusterQueue, Cohort
-from vez.api.verdict import Verdict, alternatives, nearest, show
-from vez.engine import ClusterObject, Engine
+from vez.api.verdict import alternatives, nearest, show
+from vez.engine import ClusterObject
 from vez.errors import UserError
 from vez.inquiry import cluster
 from vez.inquiry.cluster import Cluster
 from vez.inquiry.reading import Forbidden, Reader
+from vez.simulator import decoding
 
 _KINDS = {kind.name: kind for kind in cluster.SETTINGS if kind is not kinds.NODE}
 
@@ -77,8 +78,8 @@ async def change(reader: Reader, namespace: str, manifests: Sequence[Manifest]) 
         reader.warnings.append("vez is paused, so some starts and evictions would come only after `vez resume`")
     present = {_identity(each): each for each in whole.snapshot.objects}
     # As with kubectl apply, the last manifest of an object wins.
-    latest = {_identity_in(each, namespace): each for each in used}
-    wanted = {key: _decode(each, key, present.get(key), whole, reader.warnings) for key, each in latest.items()}
+    latest = {decoding.identity(each, namespace): each for each in used}
+    wanted = {key: _decode(each, namespace, present.get(key), whole, reader.warnings) for key, each in latest.items()}
     impact = outlook.diff(whole.snapshot, wanted.values())
     return Change(
         now=times.format_time(whole.snapshot.now),
@@ -94,30 +95,10 @@ def _identity(source: ClusterObject) -> tuple[str, str, str]:
     return type(source).__name__, source.metadata.namespace, source.metadata.name
 
 
-def _identity_in(manifest: Manifest, namespace: str) -> tuple[str, str, str]:
-    scope = manifest.body["metadata"].get("namespace") or namespace
-    return manifest.kind, str(scope) if _KINDS[manifest.kind].namespaced else "", manifest.name
-
-
 def _decode(
-    manifest: Manifest, identity: tuple[str, str, str], old: ClusterObject | None, whole: Cluster, warnings: list[str]
+    manifest: Manifest, namespace: str, old: ClusterObject | None, whole: Cluster, warnings: list[str]
 ) -> ClusterObject:
-    """As the webhooks would take it."""
-    kind, body = _KINDS[manifest.kind], without_nulls(manifest.body)
-    if body["apiVersion"] != kind.api_version:
-        raise UserError(f"{manifest.where('apiVersion')}: is {show(body['apiVersion'])}; write {kind.api_version}")
-    body.pop("status", None)
-    body["metadata"]["namespace"] = identity[1]
-    body = review.as_created(kind.name, body) if kind in kinds.KUEUE_KINDS else body
-    reviewed = kind in review.REVIEWED_KINDS
-    verdict = review.review(kind.name, body, to_dict(old) if old else None) if reviewed else Verdict()
-    labels.check_object_name(manifest.name, "metadata.name", verdict)
-    warnings += manifest.heed(verdict)
-    try:
-        source: ClusterObject = from_dict(body, kind.model)
-        Engine(whole.snapshot.config).apply(source)
-    except ValueError as error:
-        raise UserError(f"{manifest.where()}: {kind.name} {show(manifest.name)} is malformed: {error}") from None
+    source = decoding.as_applied(manifest, whole.snapshot.config, warnings, namespace, old)
     if isinstance(source, core.Namespace):  # Applying it leaves the labels that others have set.
         kept = old.metadata.labels if old else {}
         source.metadata.labels = kept | source.metadata.labels | {NAMESPACE_NAME_LABEL: source.metadata.name}

@@ -3,31 +3,26 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from vez.api import core, kinds, manifests, names, policy, queues, review, times
+from vez.api import core, manifests, names, queues, times
 from vez.api.config import Configuration
 from vez.api.config.settings import NAMESPACE_NAME_LABEL
 from vez.api.meta import Condition, ObjectMeta
-from vez.api.model import from_dict, without_nulls
 from vez.api.reservation import DAY, Reservation
 from vez.api.review.reservations import check_references
 from vez.api.verdict import Verdict, show
-from vez.engine import ClusterObject, Engine
+from vez.engine import ClusterObject
 from vez.engine.spec import is_gpu
 from vez.errors import UserError
 from vez.simulator import presets
 from vez.simulator.cluster import Cluster
+from vez.simulator.decoding import as_applied
 from vez.traces import Job
 
 OTHER_TEAMS = "*"
 
-_KUEUE_KINDS = ("ClusterQueue", "LocalQueue", "Cohort", "ResourceFlavor", "Topology", "AdmissionCheck")
-_VEZ_KINDS = ("Policy", "Reservation")
-_MODELS: dict[str, type[ClusterObject]] = {
-    name: kinds.BY_NAME[name].model for name in (*_KUEUE_KINDS, *_VEZ_KINDS, "Node", "Namespace")
-}
-_VERSIONS = dict.fromkeys(_KUEUE_KINDS, names.API_VERSION) | dict.fromkeys(_VEZ_KINDS, policy.API_VERSION)
+_QUEUE_KINDS = {"ClusterQueue", "LocalQueue", "Cohort", "ResourceFlavor", "Topology", "AdmissionCheck"}
+_KINDS = {*_QUEUE_KINDS, "Policy", "Reservation", "Node", "Namespace"}
 
 
 def load(paths: Sequence[Path], config: Configuration, fleet: presets.Fleet | None) -> tuple[Cluster, list[str]]:
@@ -40,7 +35,7 @@ def assemble(
 ) -> tuple[Cluster, list[str]]:
     warnings: list[str] = []
     objects = decode(found, config, warnings)
-    if others := sorted({manifest.kind for manifest in found} - _MODELS.keys()):
+    if others := sorted({manifest.kind for manifest in found} - _KINDS):
         warnings.append(f"not used, since jobs and priorities come from the trace: {', '.join(map(show, others))}")
 
     cluster = Cluster(config, objects, {})
@@ -58,7 +53,7 @@ def assemble(
 
 def decode(found: Iterable[manifests.Manifest], config: Configuration, warnings: list[str]) -> list[ClusterObject]:
     """The objects that describe a cluster. As with kubectl apply, the last manifest of an object wins."""
-    decoded = [_decode(manifest, config, warnings) for manifest in found if manifest.kind in _MODELS]
+    decoded = [_complete(as_applied(manifest, config, warnings)) for manifest in found if manifest.kind in _KINDS]
     return list({(type(each), each.metadata.namespace, each.metadata.name): each for each in decoded}.values())
 
 
@@ -67,7 +62,7 @@ def load_reservations(paths: Sequence[Path]) -> tuple[list[Reservation], list[st
     warnings: list[str] = []
     found = {}
     for manifest in manifests.read(*paths):
-        source = _decode(manifest, Configuration(), warnings) if manifest.kind == "Reservation" else None
+        source = as_applied(manifest, Configuration(), warnings) if manifest.kind == "Reservation" else None
         if not isinstance(source, Reservation):
             raise UserError(f"{manifest.where('kind')}: is {show(manifest.kind)}, not a Reservation; give it with -f")
         found[manifest.name] = source
@@ -132,35 +127,10 @@ def _listed(local_queues: list[queues.LocalQueue]) -> str:
     return ", ".join(map(address, local_queues[:8])) + (" and others" if len(local_queues) > 8 else "")
 
 
-def _decode(manifest: manifests.Manifest, config: Configuration, warnings: list[str]) -> ClusterObject:
-    kind, body = manifest.kind, without_nulls(manifest.body)
-    if kind in _VERSIONS and body["apiVersion"] != _VERSIONS[kind]:
-        raise UserError(f"{manifest.where('apiVersion')}: is {show(body['apiVersion'])}; write {_VERSIONS[kind]}")
-    verdict = Verdict()
-    if kind in _VERSIONS:
-        body.pop("status", None)  # It tells of the cluster's present, not of the trace's time.
-    if kind in _KUEUE_KINDS:
-        body = review.as_created(kind, body)
-        verdict = review.review(kind, body)
-    elif kind in _VEZ_KINDS:
-        verdict = review.review(kind, body)
-    warnings += manifest.heed(verdict)
-    try:
-        source: Any = from_dict(body, _MODELS[kind])
-        _complete(source)
-        Engine(config).apply(source)
-    except ValueError as error:
-        raise UserError(f"{manifest.where()}: {kind} {show(manifest.name)} is malformed: {error}") from None
-    decoded: ClusterObject = source
-    return decoded
-
-
-def _complete(source: ClusterObject) -> None:
+def _complete(source: ClusterObject) -> ClusterObject:
     """Fill in what a live cluster would, and a file written by hand leaves out."""
     metadata = source.metadata
     match source:
-        case queues.LocalQueue():
-            metadata.namespace = metadata.namespace or "default"
         case core.Namespace():
             metadata.labels[NAMESPACE_NAME_LABEL] = metadata.name
         case queues.AdmissionCheck():
@@ -169,6 +139,7 @@ def _complete(source: ClusterObject) -> None:
             metadata.labels.setdefault(names.HOSTNAME_LABEL, metadata.name)
             source.status.allocatable.setdefault("pods", 110)
             source.status.conditions = source.status.conditions or [Condition(type="Ready", status="True")]
+    return source
 
 
 def _gpu_groups(cluster: Cluster) -> list[queues.ResourceGroup]:

@@ -4,16 +4,15 @@ Time jumps from one instant to the next: an arrival, the end of a run, a date th
 engine. All events of an instant are applied before the engine decides.
 """
 
-import heapq
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 
 from vez.api import queues
 from vez.api.reservation import Reservation
 from vez.engine.spec import Admission, Admit
+from vez.engine.workloads.timers import Timers
 from vez.simulator.binder import Binder, Placement, names_hosts
 from vez.simulator.cluster import Cluster
 from vez.simulator.runs import Outcome, Run, Schedule
@@ -56,8 +55,6 @@ class _Active:
     """Those that the engine was told about."""
     bound: float = 0
     speed: float = 1
-    alarm: int | None = None
-    """Which entry among the alarms is its own. Earlier ones are void."""
     terminating: bool = False
 
 
@@ -96,17 +93,16 @@ class Replay:
         self._unbound: dict[str, Admission] = {}
         """Jobs that hold quota and fit on no nodes, in order of admission."""
         self._on_nodes = 0
-        self._alarms: list[tuple[float, int, str]] = []
+        self._timers = Timers[str]()
         """When a job on nodes finishes or has terminated."""
         self._dates = deque(sorted(_dates(jobs, cluster)))
-        self._serial = count()
         self._runs: list[Run] = []
 
     def play(self, progress: Callable[[int], None]) -> Schedule:
         while (self._arrivals or self._active) and (now := self._next_instant()) < math.inf:
             self._now = now
             self._engine.advance(now)
-            self._ring_alarms()
+            self._free_nodes()
             self._take_arrivals()
             self._obey()
             progress(self._total - len(self._arrivals) - len(self._active))
@@ -122,14 +118,11 @@ class Replay:
         return self._now, Schedule([*self._runs, *cut], self._unplaced)
 
     def _next_instant(self) -> float:
-        alarms = self._alarms
-        while alarms and not self._is_set(alarms[0]):
-            heapq.heappop(alarms)
         while self._dates and self._dates[0] <= self._now:
             self._dates.popleft()
         event = min(
             self._arrivals[0].submit if self._arrivals else math.inf,
-            alarms[0][0] if alarms else math.inf,
+            self._timers.next_timer,
             self._dates[0] if self._dates else math.inf,
         )
         timer = self._engine.next_timer
@@ -139,27 +132,17 @@ class Replay:
         self._last_event = event
         return event
 
-    def _is_set(self, alarm: tuple[float, int, str]) -> bool:
-        _, serial, name = alarm
-        return name in self._active and self._active[name].alarm == serial
-
-    def _set_alarm(self, active: _Active, at: float) -> None:
-        active.alarm = next(self._serial)
-        heapq.heappush(self._alarms, (at, active.alarm, active.job.name))
-
     # Events
 
-    def _ring_alarms(self) -> None:
-        freed = False
-        while self._alarms and self._alarms[0][0] <= self._now:
-            if not self._is_set(alarm := heapq.heappop(self._alarms)):
-                continue
-            freed, active = True, self._active[alarm[2]]
+    def _free_nodes(self) -> None:
+        due = self._timers.take_due(self._now)
+        for name in due:
+            active = self._active[name]
             if active.terminating:
                 self._release(active)
             else:
                 self._finish(active)
-        if freed:
+        if due:
             self._bind_waiting()
 
     def _take_arrivals(self) -> None:
@@ -210,7 +193,7 @@ class Replay:
             active.restart = conditions.restart
         if conditions.termination:
             active.terminating = True
-            self._set_alarm(active, self._now + conditions.termination)
+            self._timers.set(active.job.name, self._now + conditions.termination)
 
     def _record(self, active: _Active, outcome: Outcome, freed: float) -> None:
         self._runs.append(self._run(active, outcome, freed))
@@ -229,7 +212,7 @@ class Replay:
         active.nodes, active.bound = nodes, self._now
         active.speed = self._speeds.get(admission.pod_sets[0].flavors[self._resource], 1)
         self._on_nodes += 1
-        self._set_alarm(active, self._now + self._conditions.startup + active.restart + active.left / active.speed)
+        self._timers.set(job.name, self._now + self._conditions.startup + active.restart + active.left / active.speed)
         if self._engine_sees_nodes and not names_hosts(admission):
             active.pods = [f"{job.name}/{index}" for index in range(job.pods)]
             for pod, node in zip(active.pods, nodes, strict=True):
@@ -245,5 +228,6 @@ class Replay:
         self._binder.unbind(active.nodes, active.job.gpus_per_pod)
         for pod in active.pods:
             self._engine.remove_pod(pod)
-        active.nodes, active.pods, active.alarm, active.terminating = [], [], None, False
+        self._timers.cancel(active.job.name)
+        active.nodes, active.pods, active.terminating = [], [], False
         self._on_nodes -= 1

@@ -26,7 +26,7 @@ class Deadlines:
         self.late: dict[Workload, Lateness] = {}
         self._told: set[Workload] = set()
         self._changed: dict[Workload, None] = {}
-        self.timers = Timers()
+        self.timers = Timers[Workload]()
         """When each is to be assessed again."""
 
     def assess(self, workload: Workload, now: float, planned: float = 0.0) -> bool:

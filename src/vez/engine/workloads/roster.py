@@ -32,7 +32,7 @@ class Roster:
         self._claims = claims
         self._decisions = decisions
         self._arrivals = count()
-        self._backoffs = Timers()
+        self._backoffs = Timers[Workload]()
         self.priorities = Priorities()
 
     def enter(self, spec: WorkloadSpec) -> Workload:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from vez.api import times
-from vez.planning.case import FIRST_DATE, Case
-from vez.planning.planner import Answer
 from vez.planning.problem import DAY, NEVER, SECOND, Job, at_once, nodes_used, peak
+from vez.planning.reading.case import FIRST_DATE, Case
+from vez.planning.solving.planner import Answer
 from vez.reports.tables import UNKNOWN, Table
 
 _MOST_NAMED = 3

@@ -16,8 +16,8 @@ import yaml
 
 from vez.api import manifests, names, times
 from vez.errors import UserError
-from vez.planning.case import Case
 from vez.planning.problem import SECOND, Schedule
+from vez.planning.reading.case import Case
 from vez.reports import pages
 
 _FIELD = ("metadata", "annotations", names.NOT_BEFORE_ANNOTATION)

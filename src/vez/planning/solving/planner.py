@@ -10,11 +10,11 @@ import time
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from vez.planning import bounds, search, seed, starts
-from vez.planning.board import Board
-from vez.planning.model import Goal, Model
 from vez.planning.problem import NEVER, Job, Problem, Schedule, at_once, nodes_used, peak, uses, verify
-from vez.planning.search import Search
+from vez.planning.solving import bounds, search, seed, starts
+from vez.planning.solving.board import Board
+from vez.planning.solving.model import Goal, Model
+from vez.planning.solving.search import Search
 
 _MOST_FOR_HIGHS = 2000
 """With more jobs, even finding out that the program is too large takes too long."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from vez.planning.problem import SECOND, Use, at_once, nodes_used, profile, uses
-from vez.planning.report import Report
+from vez.planning.showing.report import Report
 from vez.reports import charts, pages
 from vez.reports.charts import Block
 

@@ -6,9 +6,9 @@ import random
 import time
 from dataclasses import dataclass, field
 
-from vez.planning.board import Board
 from vez.planning.problem import NEVER, Job, Problem, Schedule, grain, peak, uses
-from vez.planning.repair import Repair
+from vez.planning.solving.board import Board
+from vez.planning.solving.repair import Repair
 
 _PATIENCE = 150
 """How many orders in a row may fail to do better."""

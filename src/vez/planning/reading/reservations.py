@@ -10,8 +10,8 @@ from vez.api.reservation import Owner, Reservation, ReservationSpec
 from vez.api.review.reservations import check_references
 from vez.api.verdict import Verdict, show
 from vez.errors import UserError
-from vez.planning.fleet import Fleet
 from vez.planning.problem import NEVER, SECOND, Ceiling, ticks
+from vez.planning.reading.fleet import Fleet
 
 MAX_RANGES = 5000
 MAX_OWNERS_OF_A_NODE = 6

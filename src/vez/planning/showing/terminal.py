@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from vez.planning.problem import Job, Use, at_once, nodes_used, profile, uses
-from vez.planning.report import Report
+from vez.planning.showing.report import Report
 
 _MOST_JOBS = 20
 _MOST_NODES = 10

@@ -14,7 +14,7 @@ import highspy
 import numpy as np
 
 from vez.planning.problem import Job, Problem, Schedule, Slot, grain
-from vez.planning.starts import Starts
+from vez.planning.solving.starts import Starts
 
 Goal = Literal["late", "peak"]
 

@@ -13,9 +13,9 @@ from vez.api.config import Configuration
 from vez.api.manifests import Manifest
 from vez.api.verdict import show
 from vez.errors import UserError
-from vez.planning import fleet, requests, reservations
 from vez.planning.problem import DAY, NEVER, Ceiling, Job, Problem, ticks
-from vez.planning.requests import Request
+from vez.planning.reading import fleet, requests, reservations
+from vez.planning.reading.requests import Request
 from vez.simulator import presets
 from vez.simulator.manifests import decode, load_reservations
 from vez.traces import numbers

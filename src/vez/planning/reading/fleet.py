@@ -11,7 +11,7 @@ from vez.engine import ClusterObject
 from vez.engine.nodes.fleet import repelling, untolerated
 from vez.engine.spec import NodeConstraints, is_gpu
 from vez.errors import UserError
-from vez.planning.requests import Request
+from vez.planning.reading.requests import Request
 from vez.simulator import manifests, presets
 from vez.simulator.cluster import GPU, Cluster
 
@@ -71,7 +71,7 @@ class Fleet:
 
     def cluster_queue(self, queue: str) -> str:
         """Without manifests of queues, all jobs share one, which is named as in a replay."""
-        return self._local_queues[queue].spec.cluster_queue if self._local_queues else "shared"
+        return self._local_queues[queue].spec.cluster_queue if self._local_queues else presets.SHARED
 
     def flavor_names(self, cluster_queue: str | None = None) -> list[str]:
         """Those with GPUs, in the order of one ClusterQueue or of all."""

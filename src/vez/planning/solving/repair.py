@@ -8,8 +8,8 @@ import math
 import random
 import time
 
-from vez.planning.board import Board
 from vez.planning.problem import NEVER, Job, Problem, Schedule
+from vez.planning.solving.board import Board
 
 _MOST_LIFTED = 20
 _PATIENCE = 300

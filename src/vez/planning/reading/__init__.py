@@ -1,0 +1,1 @@
+"""From files and flags to a `Problem`. `case` puts together the jobs (`requests`), `fleet` and `reservations`."""

@@ -1,0 +1,1 @@
+"""A `report` in words, tables and JSON; its charts in the `terminal` and on a `page`; and `annotate`d manifests."""
