@@ -12,6 +12,10 @@ from vez.controller.endpoint import certificate
 from vez.controller.metrics import access
 
 
+def no_leader() -> None:
+    return None
+
+
 def urls(caplog: pytest.LogCaptureFixture) -> list[str]:
     return re.findall(r"serving metrics at (\S+)", caplog.text)
 
@@ -22,7 +26,7 @@ async def test_two_replicas_with_one_address_both_serve_on_loopback(caplog: pyte
         port = probe.getsockname()[1]
     config = Configuration(metrics=Metrics(bind_address=f":{port}"))
 
-    async with metrics.serving(config), metrics.serving(config):
+    async with metrics.serving(config, no_leader), metrics.serving(config, no_leader):
         first, second = urls(caplog)
         async with aiohttp.request("GET", second) as response:
             assert "vez_leader 0" in await response.text()
@@ -34,7 +38,7 @@ async def test_two_replicas_with_one_address_both_serve_on_loopback(caplog: pyte
 
 async def test_the_address_0_serves_nothing(caplog: pytest.LogCaptureFixture) -> None:
     caplog.set_level("INFO", "vez")
-    async with metrics.serving(Configuration(metrics=Metrics(bind_address="0"))):
+    async with metrics.serving(Configuration(metrics=Metrics(bind_address="0")), no_leader):
         assert not urls(caplog)
 
 
@@ -61,7 +65,9 @@ async def test_over_https_only_a_token_that_may_get_the_metrics_is_answered(api_
     async with api_server.connect() as client, aiohttp.ClientSession() as session:
         ours = await certificate.shared(client, "default", "127.0.0.1")
         trust = ssl.create_default_context(cadata=ours.pem.decode())
-        async with metrics.serving(Configuration(metrics=Metrics(bind_address="127.0.0.1:0")), client, ours.tls):
+        async with metrics.serving(
+            Configuration(metrics=Metrics(bind_address="127.0.0.1:0")), no_leader, client, ours.tls
+        ):
             answers = await asyncio.gather(*map(status, ("", "forged", tokens["bystander"], tokens["scraper"])))
             assert answers == [401, 401, 403, 200]
 

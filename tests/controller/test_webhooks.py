@@ -17,7 +17,7 @@ from tests.controller.support import Json, Team, eventually, has
 from vez import kube
 from vez.api import kinds, names
 from vez.api.names import SUBMITTER_ANNOTATION
-from vez.controller.webhooks.admission import MAX_BODY_BYTES
+from vez.controller.webhooks.server import MAX_BODY_BYTES
 from vez.sandbox.control_plane import ControlPlane
 from vez.sandbox.fleet import GPU
 

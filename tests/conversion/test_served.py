@@ -11,7 +11,7 @@ from aiohttp import web
 
 from vez import kube
 from vez.api import crds, kinds, names, v1beta1
-from vez.controller.endpoint import certificate
+from vez.controller.endpoint import certificate, conversion_route
 from vez.controller.replica import bootstrap
 from vez.controller.webhooks import conversion
 
@@ -65,7 +65,7 @@ async def webhook(client):
             "url": f"https://127.0.0.1:{runner.addresses[0][1]}",
             "caBundle": base64.b64encode(ours.pem).decode(),
         }
-        await conversion.point_at(client, address)
+        await conversion_route.point_at(client, address)
         for kind in ("ClusterQueue", "Workload"):
             await eventually(lambda kind=kind: converts(client, kind))
         yield address
@@ -111,9 +111,9 @@ async def test_only_annotated_crds_are_pointed_here_and_only_once(client):
     await client.merge_patch(kinds.CRD, None, theirs, {"metadata": {"annotations": {crds.CONVERSION_ANNOTATION: None}}})
     before = await versions()
     service = {"service": {"namespace": "vez-system", "name": "vez"}}
-    await conversion.point_at(client, service)
+    await conversion_route.point_at(client, service)
     after = await versions()
-    await conversion.point_at(client, service)
+    await conversion_route.point_at(client, service)
 
     changed = {name for name in before if before[name] != after[name]}
     assert changed == {name for name in before if name.endswith(names.GROUP)} - {theirs}

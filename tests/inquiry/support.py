@@ -15,7 +15,7 @@ import yaml
 
 from vez import cli
 from vez.inquiry.order import Order
-from vez.kube import credentials
+from vez.kube.kubeconfig import load
 from vez.sandbox.control_plane import ControlPlane
 
 ROOT = Path(__file__).parents[2]
@@ -55,10 +55,10 @@ class User:
 
     def __init__(self, kubeconfig: Path) -> None:
         self.kubeconfig = kubeconfig
-        self._credentials = asyncio.run(credentials.load(kubeconfig, None))
+        self._credentials = asyncio.run(load(kubeconfig, None))
 
     def __call__(self, *words: str | Path) -> Result:
-        with mock.patch.object(credentials, "load", return_value=self._credentials):
+        with mock.patch("vez.kube.kubeconfig.load", return_value=self._credentials):
             return run(*words)
 
 

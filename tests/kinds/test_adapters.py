@@ -10,24 +10,26 @@ from vez.api.frameworks import trainer
 from vez.api.model import from_dict, to_dict
 from vez.controller import jobs
 from vez.controller.jobs.suspendable import Shape
-from vez.controller.jobs.trainjob import TrainJob
 from vez.sandbox.fleet import GPU
 
 ADAPTERS = {adapter.kind.name: adapter for adapter in jobs.ADAPTERS}
+RUNTIME = {}
 
 
 @pytest.fixture(autouse=True)
 def runtime(monkeypatch):
     """The spec of the one that every TrainJob finds."""
     spec = samples.runtime()
-    monkeypatch.setattr(TrainJob, "look_up", lambda *_: from_dict({"spec": spec}, trainer.TrainingRuntime))
+    monkeypatch.setitem(RUNTIME, "spec", spec)
     return spec
 
 
 def job(kind, status=None, metadata=None, **spec):
     body = manifest(kind, **spec) | {"status": status or {}}
     body["metadata"] |= metadata or {}
-    return ADAPTERS[kind](from_dict(body, ADAPTERS[kind].kind.model))
+    return ADAPTERS[kind](
+        from_dict(body, ADAPTERS[kind].kind.model), lambda *_: from_dict(RUNTIME, trainer.TrainingRuntime)
+    )
 
 
 def requests(found):

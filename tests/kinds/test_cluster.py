@@ -32,7 +32,7 @@ def cluster(control_plane: ControlPlane) -> Iterator[ControlPlane]:
     kubectl(control_plane, "create", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": crds}))
     integrations = {
         "frameworks": [adapter.framework for adapter in jobs.ADAPTERS],
-        "externalFrameworks": ["Pipeline.v1.example.com"],
+        "externalFrameworks": ["Pipeline.v1.example.com", "Uninstalled.v1.example.com"],
     }
     config = {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "integrations": integrations}
     (file := control_plane.home / "kinds.yaml").write_text(json.dumps(config))
@@ -72,6 +72,25 @@ async def install(team: Team, kind: kinds.Kind) -> None:
     if await team.get("CustomResourceDefinition", crd["metadata"]["name"]) is None:
         await team.client.create(kinds.CRD, None, crd)
     await team.until("CustomResourceDefinition", crd["metadata"]["name"], lambda found: "Established" in str(found))
+
+
+async def test_a_made_up_owner_whose_crd_is_absent_does_not_let_a_job_skip_the_queue(team: Team) -> None:
+    await set_up(team)
+    await team.create("LocalQueue", "default", spec={"clusterQueue": team.name})
+    await team.until("LocalQueue", "default", has("Active"))
+    await team.submit("first")
+    await team.started("first")
+
+    async def claim(kind: kinds.Kind, labels: Json) -> None:
+        job = team.job(name := kind.name.lower())
+        owner = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": "none", "uid": "none"}}
+        job["metadata"] |= {"ownerReferences": owned_by(owner), "labels": labels}
+        job["spec"]["suspend"] = False
+        assert not runs(await team.create("Job", **job))
+        await team.waiting(name)
+
+    external = frameworks.external("Uninstalled.v1.example.com")
+    await asyncio.gather(claim(LATE, {}), claim(external, {names.QUEUE_LABEL: team.name}))
 
 
 async def test_a_kind_is_taken_up_when_its_crd_comes_and_let_go_with_it(team: Team) -> None:

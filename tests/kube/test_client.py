@@ -43,9 +43,13 @@ async def test_a_dry_run_changes_nothing(client: kube.Client, namespace: str) ->
     assert [(found.metadata.name, found.data) for found in await client.list(CONFIG_MAP, namespace)] == [("real", {})]
 
 
-async def test_an_empty_name_does_not_delete_the_collection(client: kube.Client, namespace: str) -> None:
+async def test_an_odd_name_deletes_nothing_else(client: kube.Client, namespace: str) -> None:
     with pytest.raises(ValueError, match="needs a name"):
         await client.delete(CONFIG_MAP, namespace, "")
+    await client.create(CONFIG_MAP, namespace, config_map("a"))
+    for name in (".", "..", "a#b", "a?b", "b/../a", "%61"):
+        with pytest.raises(kube.NotFound, match="no ConfigMap can have the name"):
+            await client.delete(CONFIG_MAP, namespace, name)
 
 
 async def test_refusals_are_typed(client: kube.Client, namespace: str) -> None:

@@ -1,5 +1,7 @@
 import asyncio
+import base64
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -13,7 +15,7 @@ from tests.kube.support import Proxy
 from vez import kube
 from vez.api import kinds
 from vez.errors import UserError
-from vez.kube import credentials
+from vez.kube.kubeconfig import _ask_library, load, plain
 from vez.sandbox import keys
 from vez.sandbox.control_plane import ControlPlane
 
@@ -72,9 +74,23 @@ async def test_a_client_certificate_outlives_the_process_that_read_it(tmp_path: 
     (tmp_path / "crt").write_text(certificate)
     (tmp_path / "key").write_text(key)
     file = kubeconfig(tmp_path, {"server": "https://127.0.0.1"}, {"client-certificate": "crt", "client-key": "key"})
-    loaded = await credentials.load(file, None)
+    loaded = await load(file, None)
     assert loaded.tls.identity == f"{certificate}\n{key}"
     assert key not in repr(loaded)
+
+
+async def test_a_plain_kubeconfig_means_the_same_without_the_library(tmp_path: Path) -> None:
+    certificate, key = keys.loopback_certificate()
+    (tmp_path / "key").write_text(key)
+    (tmp_path / "token").write_text("secret\n")
+    inline = base64.b64encode(certificate.encode()).decode()
+    cluster = {"server": "https://127.0.0.1/", "certificate-authority-data": inline, "tls-server-name": "api"}
+    user = {"client-certificate-data": inline, "client-key": "key", "tokenFile": "token"}
+    file = str(kubeconfig(tmp_path, cluster | {"proxy-url": "http://127.0.0.1:1"}, user))
+    assert plain.read(file, "here") == await _ask_library(file, "here")
+
+    kubeconfig(tmp_path, cluster, user | {"exec": {"command": "login"}})
+    assert plain.read(file, "here") is None
 
 
 async def test_the_environment_names_the_kubeconfig(api_server: ControlPlane, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -132,12 +148,12 @@ def test_a_pod_uses_its_service_account_and_expects_a_new_token(tmp_path: Path) 
     (tmp_path / "token").write_text("projected")
     as_if_in_a_pod = """
 from kubernetes_asyncio.config import incluster_config as mounts
-from vez.kube import kubeconfig
+from vez.kube.kubeconfig import library
 mounts.SERVICE_TOKEN_FILENAME, mounts.SERVICE_CERT_FILENAME = "token", "ca.crt"
-kubeconfig.main("", "")
+library.main("", "")
 """
     environment = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "6443", "HOME": str(tmp_path)}
-    output = subprocess.check_output([sys.executable, "-c", as_if_in_a_pod], cwd=tmp_path, env=environment)
+    output = subprocess.check_output([sys.executable, "-c", as_if_in_a_pod], cwd=tmp_path, env=os.environ | environment)
     found = json.loads(output)
     assert (found["server"], found["authorization"]) == ("https://127.0.0.1:6443", "Bearer projected")
     assert found["tls"]["authority"] == certificate

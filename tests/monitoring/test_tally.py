@@ -11,6 +11,7 @@ from vez.api import kinds, times
 from vez.api.config import Configuration, Metrics
 from vez.api.config.settings import LocalQueueMetrics
 from vez.api.model import from_dict
+from vez.controller.jobs.batch import BatchJob
 from vez.controller.metrics import Tally
 from vez.controller.state.books import Books
 from vez.controller.state.ticket import Ticket
@@ -39,14 +40,14 @@ def workload(status=HELD, **conditions):
     return from_dict(body, kinds.WORKLOAD.model)
 
 
-def counted(before, after, spec=None, metrics=None):
+def counted(before, after, spec=None, metrics=None, job=None):
     config, objects = Configuration(metrics=metrics), defaultdict(dict)
     objects[kinds.CLUSTER_QUEUE]["", "pool"] = from_dict({"metadata": {"name": "pool"}}, kinds.CLUSTER_QUEUE.model)
     local = {"metadata": {"name": "main", "namespace": "ml"}, "spec": {"clusterQueue": "pool"}}
     objects[kinds.LOCAL_QUEUE]["ml", "main"] = from_dict(local, kinds.LOCAL_QUEUE.model)
     mirror = SimpleNamespace(objects=objects.__getitem__, get=lambda kind, name, at="": objects[kind].get((at, name)))
     tally = Tally(Books(Engine(config), lambda: None), mirror, config)
-    tally.written(Ticket("ml", "w"), before, after, spec)
+    tally.written(Ticket("ml", "w", job), before, after, spec)
     families = text_string_to_metric_families("".join(tally.text()))
     return {each.name.removeprefix("kueue_"): each for family in families for each in family.samples}
 
@@ -95,6 +96,16 @@ def test_a_repeated_eviction_has_its_cause_and_loses_the_work_since_the_checkpoi
     assert found["vez_lost_gpu_seconds_total"].value / 8 == about(400)
     [record] = caplog.records
     assert (record.workload, record.underlying_cause, record.gpus) == ("ml/w", "TooLong", 8)
+
+
+def test_a_deadline_is_met_by_when_the_job_ended_and_not_by_when_that_was_seen():
+    ended = {"status": {"conditions": [{"type": "Complete", "status": "True", "lastTransitionTime": ago(600)}]}}
+    spec = WorkloadSpec("u", "ml", "main", (), timing=Timing(deadline=time.time() - 300))
+    job = BatchJob(from_dict(ended, kinds.JOB.model))
+
+    found = counted(workload(), workload(Finished=("Succeeded", 0)), spec, job=job)
+
+    assert found["vez_deadlines_total"].labels["outcome"] == "met"
 
 
 def test_deactivating_a_job_that_waits_is_no_eviction():

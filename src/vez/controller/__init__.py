@@ -12,6 +12,7 @@
     workloads/    pure functions from jobs to Workloads, and between Workloads and the engine
 
     installed     the names that the controller shares with its manifests
+    listening     a port for the probes or the metrics
     patches       JSON merge patches
 
 Import the module that you need: the package itself loads nothing.

@@ -1,7 +1,6 @@
 """The part of the controller that decides and writes. It starts from what a mirror holds, and keeps nothing else."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -82,14 +81,14 @@ class Leader:
             Chores(self._runner.busy, rate=50, busy_rate=5, patience=1),
             Chores(self._runner.busy, rate=250, busy_rate=10, patience=3),
         )
-        self._tally = metrics.Tally(self._books, mirror, config)
+        self.tally = metrics.Tally(self._books, mirror, config)
         self._events = Events(client, notices)
         self._queues = QueueStatuses(client, mirror, self._books, statuses)
         self._memory = MemoryStore(client, mirror, self._books, statuses)
-        self._reporter = Reporter(client, self._books, reports, self._runner)
+        self._reporter = Reporter(client, self._books, reports, self._runner, self.tally)
         self._retention = Retention(client, config.retention.after_finished, sundries)
-        writer = Writer(client, mirror, self._books, self._tally)
-        self._gangs = Gangs(writer, self._books, self._events, self._tally)
+        writer = Writer(client, mirror, self._books, self.tally)
+        self._gangs = Gangs(writer, self._books, self._events, self.tally)
         steps = Steps(writer, mirror, self._books, self._events)
         supervision = Supervision(
             mirror=mirror, books=self._books, steps=steps, wake_in=self._runner.wake_in, soon=reasons, sometime=sundries
@@ -116,7 +115,6 @@ class Leader:
         self._mirror.subscriber = self._see
         try:
             await self._rebuild()
-            self._tally.open()
             async with asyncio.TaskGroup() as tasks:
                 for part in (self._runner, self._queues, self._memory, self._reporter, self._retention, *self._chores):
                     tasks.create_task(part.run())
@@ -125,7 +123,6 @@ class Leader:
                 self.deciding.set()
         finally:
             self._mirror.subscriber = None
-            self._tally.close()
             for timer in self._stuck_timers.values():
                 timer.cancel()
 
@@ -178,7 +175,7 @@ class Leader:
             elif kind is kinds.POD:
                 self._see_pod(obj, gone)
             elif kind in self._adapters:
-                self._books.file_job(self._adapters[kind](obj), gone)
+                self._books.file_job(self._adapters[kind](obj, self._mirror.get), gone)
             elif kind in _ENGINE_KINDS:
                 self._see_setting(kind, obj, gone)
             elif kind in frameworks.SERVICE_KINDS:
@@ -272,9 +269,7 @@ class Leader:
                 continue
             self._settled.set()
             timer = self._engine.next_timer
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(None if timer is None else timer - time.time()):
-                    await self._stirred.wait()
+            await kube.wait(self._stirred, None if timer is None else timer - time.time())
 
     async def _settle(self) -> None:
         self._engine.advance(time.time())
@@ -282,7 +277,7 @@ class Leader:
         while self._engine.busy:
             began = time.monotonic()
             decisions = self._engine.decide()
-            self._tally.decided(decisions, time.monotonic() - began)
+            self.tally.decided(decisions, time.monotonic() - began)
             for decision in decisions:
                 self._runner.wake(self._books.note(decision))
             if time.monotonic() > pause_at:

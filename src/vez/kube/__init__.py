@@ -20,7 +20,7 @@ from vez.kube.errors import (
     Unavailable,
     Uncertain,
 )
-from vez.kube.pacing import Backoff
+from vez.kube.pacing import Backoff, wait
 from vez.kube.watcher import Malformed, Watcher
 
 __all__ = [
@@ -43,4 +43,5 @@ __all__ = [
     "Uncertain",
     "Watcher",
     "connect",
+    "wait",
 ]

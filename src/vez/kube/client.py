@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import math
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from http import HTTPStatus
 from pathlib import Path
@@ -16,7 +17,7 @@ import msgspec
 from vez.api.kinds import Kind
 from vez.api.model import Model
 from vez.errors import UserError
-from vez.kube import credentials, errors
+from vez.kube import errors, kubeconfig
 from vez.kube.credentials import Credentials
 from vez.kube.pacing import RateLimit
 from vez.kube.transport import Fence, Transport
@@ -28,6 +29,7 @@ Body = Mapping[str, Any] | msgspec.Struct | bytes
 
 _PAGE_SIZE = 500
 _UNQUEUED_WRITES = 4
+_NO_SEGMENT = re.compile(r"[/?#%]|^\.\.?$")
 
 
 class _Versioned(msgspec.Struct, rename="camel"):
@@ -230,7 +232,7 @@ class Client:
 
 @contextlib.asynccontextmanager
 async def connect(
-    kubeconfig: Path | str | Credentials | None = None,
+    source: Path | str | Credentials | None = None,
     context: str | None = None,
     qps: float | None = None,
     burst: int | None = None,
@@ -241,13 +243,14 @@ async def connect(
 ) -> AsyncIterator[Client]:
     """A client of an API server that has answered once. Raises `UserError` if there is none.
 
+    `source` is a kubeconfig, if not the credentials themselves.
     `qps` and `burst` bound the rate of writes; without a positive `qps` only `writes_in_flight` does. One attempt may
     take `timeout` seconds, and a request that is safe to repeat is repeated for `patience` seconds.
     """
-    if isinstance(kubeconfig, Credentials):
-        transport = Transport(kubeconfig, None, timeout=timeout, patience=patience)
+    if isinstance(source, Credentials):
+        transport = Transport(source, None, timeout=timeout, patience=patience)
     else:
-        load = functools.partial(credentials.load, kubeconfig, context)
+        load = functools.partial(kubeconfig.load, source, context)
         transport = Transport(await load(), load, timeout=timeout, patience=patience)
     try:
         await _greet(transport)
@@ -275,6 +278,8 @@ def selectors(labels: str, fields: str) -> dict[str, str]:
 def _path(kind: Kind[Any], namespace: str | None, name: str, subresource: str = "") -> str:
     if not name:  # The path would be that of the collection, and a DELETE would take all of it.
         raise ValueError(f"a {kind.name} needs a name")
+    if _NO_SEGMENT.search(name):  # The path would lead to another object, or to the namespace.
+        raise errors.NotFound(f"no {kind.name} can have the name {name!r}", HTTPStatus.NOT_FOUND)
     path = kind.path(namespace, name)
     return f"{path}/{subresource}" if subresource else path
 

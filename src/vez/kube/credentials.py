@@ -1,18 +1,9 @@
-"""Where the API server is, and what proves who we are.
+"""Where the API server is, and what proves who we are."""
 
-kubernetes_asyncio understands kubeconfigs, exec plugins and service accounts, but importing it would double the
-memory of an idle controller (40 MiB more). So it runs in a short-lived child process, `vez.kube.kubeconfig`.
-"""
-
-import asyncio
 import ssl
-import sys
 import tempfile
-from pathlib import Path
 
 import msgspec
-
-from vez.errors import UserError
 
 
 class Tls(msgspec.Struct, frozen=True):
@@ -45,18 +36,3 @@ class Credentials(msgspec.Struct, frozen=True):
 
     def __repr__(self) -> str:
         return f"<Credentials for {self.server}>"
-
-
-async def load(kubeconfig: Path | str | None, context: str | None) -> Credentials:
-    """From `kubeconfig`, or else $KUBECONFIG, the pod's service account or ~/.kube/config, in that order."""
-    command = [sys.executable, "-P", "-m", "vez.kube.kubeconfig", str(kubeconfig or ""), context or ""]
-    child = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
-    try:
-        output, _ = await child.communicate()
-    finally:
-        if child.returncode is None:
-            child.kill()
-            await child.wait()
-    if child.returncode:
-        raise UserError(output.decode().strip() or f"reading the kubeconfig ended with status {child.returncode}")
-    return msgspec.json.decode(output, type=Credentials)

@@ -17,7 +17,7 @@ from vez.api.config import LeaderElection
 from vez.api.core import Lease
 from vez.kube import errors, identity
 from vez.kube.client import Client
-from vez.kube.pacing import Backoff
+from vez.kube.pacing import Backoff, wait
 from vez.kube.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -27,12 +27,6 @@ _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # The first also
 
 def _now() -> float:
     return time.clock_gettime(_CLOCK)
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
 
 
 class Term:
@@ -66,7 +60,7 @@ class Term:
 
     async def ended(self) -> None:
         while not self.is_over:
-            await _wait(self._ended, min(self._until - _now(), 1.0))
+            await wait(self._ended, min(self._until - _now(), 1.0))
 
 
 class Election:
@@ -152,7 +146,7 @@ class Election:
                 complaint = ""
                 pause = period if self.term else min(period * random.uniform(1, 1.2), self._expires - _now())
             self.tried.set()
-            await _wait(self._changed, pause)
+            await wait(self._changed, pause)
 
     async def _attempt(self) -> None:
         lease = await self._read()

@@ -1,8 +1,16 @@
-"""Two ways to go easy on the API server: growing pauses after failures, and a bound on the rate."""
+"""Ways to go easy on the API server: waiting for a change, growing pauses after failures, a bound on the rate."""
 
 import asyncio
+import contextlib
 import random
 import time
+
+
+async def wait(event: asyncio.Event, seconds: float | None) -> None:
+    """Until it is set, but no longer than that."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
 
 
 class Backoff:

@@ -1,7 +1,6 @@
 """Follow all objects of one kind: list them, then watch, and go on through whatever happens to the connection."""
 
 import asyncio
-import contextlib
 import logging
 import math
 import random
@@ -15,7 +14,7 @@ from vez.api.kinds import Kind
 from vez.api.model import Model
 from vez.kube import errors
 from vez.kube.client import Client, decoder, selectors
-from vez.kube.pacing import Backoff
+from vez.kube.pacing import Backoff, wait
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +89,7 @@ class Watcher(Generic[T]):
         self.objects: dict[Key, T] = {}  # The latest version of each, updated before the callback.
         self.synced = asyncio.Event()  # Set once the callbacks have seen a whole, consistent list.
         self.resource_version = ""  # How far the callbacks have seen. Empty while a list is needed.
-        self.absent = False  # Whether the last list only counted as empty.
+        self.absent = 0  # The HTTP status of the last list, if that only counted as empty.
         self._client = client
         self._empty_on = empty_on
         self._expected = asyncio.Event()
@@ -165,16 +164,14 @@ class Watcher(Generic[T]):
 
     async def _pause_while_absent(self) -> None:
         await asyncio.sleep(_EXPECTED_SECONDS)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_ABSENT_SECONDS):
-                await self._expected.wait()
+        await wait(self._expected, _ABSENT_SECONDS)
 
     async def _list(self) -> None:
         missing = set(self.objects)
         self._list_begun = time.monotonic()
         self._expected.clear()
         try:
-            version, absent = await self._read_pages(missing), False
+            version, absent = await self._read_pages(missing), 0
         except errors.ApiError as error:
             if error.code not in self._empty_on:
                 raise
@@ -182,7 +179,7 @@ class Watcher(Generic[T]):
                 log.info(
                     "going on without %s.%s until they can be listed: %s", self._kind.plural, self._kind.group, error
                 )
-            version, absent = "", True
+            version, absent = "", error.code
         for key in missing:
             if (last := self.objects.pop(key, None)) is not None:  # Its owner may have dropped it meanwhile.
                 self._call(self._on_delete, last)

@@ -13,7 +13,7 @@ from vez.checking import deployed
 from vez.checking.findings import Json, dig
 from vez.controller import installed
 from vez.controller.replica import interlock
-from vez.controller.webhooks import admission
+from vez.controller.webhooks import rules
 from vez.migration import waiting
 from vez.migration.record import Record, Scale
 
@@ -124,7 +124,7 @@ async def _holds_jobs_back(client: kube.Client) -> bool:
 async def _webhooks_answer(client: kube.Client) -> bool:
     """Either controller's put a finalizer on a new ResourceFlavor, and fail closed."""
     kind = kinds.RESOURCE_FLAVOR
-    probe = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"generateName": admission.PROBE}}
+    probe = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"generateName": rules.PROBE}}
     try:
         # Sent once: the client would repeat it for as long as a webhook is down, while new jobs are being refused.
         reply = await client.transport.request(

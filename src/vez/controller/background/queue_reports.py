@@ -1,7 +1,6 @@
 """Keeps a QueueReport for each LocalQueue, as fresh as a few percent of a core and a few writes a second allow."""
 
 import asyncio
-import contextlib
 import logging
 import math
 import time
@@ -52,11 +51,12 @@ class _Allowance:
 
 
 class Reporter:
-    def __init__(self, client: kube.Client, books: Books, chores: Chores, runner: Runner) -> None:
+    def __init__(self, client: kube.Client, books: Books, chores: Chores, runner: Runner, tally: Tally) -> None:
         self.outdated = asyncio.Event()
         self._books = books
         self._chores = chores
         self._runner = runner
+        self._tally = tally
         self._forecaster = Forecaster()
         self._overwriter = Overwriter(client, kinds.QUEUE_REPORT)
         self._cpu = _Allowance(_CPU_SHARE, _CPU_SECONDS_SAVED)
@@ -97,9 +97,7 @@ class Reporter:
         return max(0.0, max(self._cpu.even_at, self._writes.even_at) - time.monotonic())
 
     async def _until_due(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_REFRESH_SECONDS if self._books.by_key else _IDLE_REFRESH_SECONDS):
-                await self.outdated.wait()
+        await kube.wait(self.outdated, _REFRESH_SECONDS if self._books.by_key else _IDLE_REFRESH_SECONDS)
         await asyncio.sleep(self._rest())
         began = last_busy = time.monotonic()
         while True:
@@ -123,8 +121,7 @@ class Reporter:
         self._cpu.spend(answer.cpu_seconds)
         self._publish({(draft.namespace, draft.name): draft for draft in answer.drafts})
         self._foresee(answer.late)
-        if tally := Tally.current:
-            tally.foresaw(answer, snapshot.now)
+        self._tally.foresaw(answer, snapshot.now)
 
     def _foresee(self, late: dict[str, Lateness]) -> None:
         before, self._books.foreseen = self._books.foreseen or {}, late

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -27,7 +26,6 @@ from vez.api.queues import (
     LocalQueueStatus,
     ResourceUsage,
 )
-from vez.api.workload import Workload
 from vez.controller.background.chores import Chores
 from vez.controller.lifecycle.writer import patch_if_unchanged
 from vez.controller.patches import Patch, overwrite
@@ -147,7 +145,7 @@ class QueueStatuses:
         name = queue.metadata.name
         state = self._books.engine.cluster_queue_status(name)
         unchecked = [each for each in self._unchecked() if each.status.admission.cluster_queue == name]
-        idle = _usage(unchecked)
+        idle = translate.usage_by_flavor(unchecked)
         return ClusterQueueStatus(
             conditions=_conditions(queue, state.active, state.reason, state.message),
             flavors_reservation=_by_flavor(state.usage, state.borrowed, {}),
@@ -165,7 +163,7 @@ class QueueStatuses:
         return LocalQueueStatus(
             conditions=_conditions(queue, state.active, state.reason, state.message),
             flavors_reservation=_by_flavor(state.usage, None, {}),
-            flavors_usage=_by_flavor(state.usage, None, _usage(unchecked)),
+            flavors_usage=_by_flavor(state.usage, None, translate.usage_by_flavor(unchecked)),
             pending_workloads=state.pending,
             reserving_workloads=state.reserving,
             admitted_workloads=state.reserving - len(unchecked),
@@ -180,14 +178,6 @@ def _conditions(queue: ClusterQueue | LocalQueue, active: bool, reason: str, mes
     conditions = Conditions(queue.metadata, queue.status.conditions, times.format_time(time.time()))
     conditions.set("Active", active, reason, message)
     return conditions.all()
-
-
-def _usage(workloads: list[Workload]) -> Counter[FlavorResource]:
-    total: Counter[FlavorResource] = Counter()
-    for workload in workloads:
-        for pod_set in translate.read_admission(workload).pod_sets:
-            total.update({(flavor, name): pod_set.usage.get(name, 0) for name, flavor in pod_set.flavors.items()})
-    return total
 
 
 def _by_flavor(usage: Usage, borrowed: Usage | None, less: Mapping[FlavorResource, int]) -> list[FlavorUsage]:

@@ -20,7 +20,7 @@ from vez.controller.endpoint.conversion_route import ConversionRoute
 from vez.controller.endpoint.renewal import Renewal
 from vez.controller.patches import Json
 from vez.controller.replica import health
-from vez.controller.webhooks.admission import Webhooks
+from vez.controller.webhooks.server import Webhooks
 from vez.errors import UserError
 
 log = logging.getLogger(__name__)

@@ -26,7 +26,7 @@ from vez.controller.endpoint import certificate, registration
 from vez.controller.endpoint.conversion_route import ConversionRoute
 from vez.controller.patches import Json
 from vez.controller.replica import bootstrap
-from vez.controller.webhooks.admission import Webhooks
+from vez.controller.webhooks.server import Webhooks
 from vez.errors import UserError
 
 log = logging.getLogger(__name__)

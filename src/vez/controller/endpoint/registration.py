@@ -16,10 +16,10 @@ from vez.api.meta import ObjectMeta
 from vez.api.model import Model
 from vez.controller import installed
 from vez.controller.patches import Json
-from vez.controller.webhooks import admission, rules
+from vez.controller.webhooks import rules
 
 KINDS = (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS)
-PROBED = {admission.SUBMITTER, admission.VALIDATION}
+PROBED = {rules.SUBMITTER, rules.VALIDATION}
 """The paths that `probe` reaches: one of each configuration."""
 
 _WHO_AM_I = Kind("SelfSubjectReview", "authentication.k8s.io", "v1", "selfsubjectreviews", False, AnyObject)
@@ -76,7 +76,7 @@ async def probe(client: kube.Client, config: Configuration) -> str:
     """Try a Workload out, and return what kept it from passing through our webhooks, if anything did."""
     template = {"spec": {"containers": [{"name": "probe", "image": "none"}]}}
     pod_set = {"name": names.DEFAULT_POD_SET, "count": 1, "template": template}
-    workload = {"metadata": {"generateName": admission.PROBE}, "spec": {"podSets": [pod_set]}}
+    workload = {"metadata": {"generateName": rules.PROBE}, "spec": {"podSets": [pod_set]}}
     namespace = "kube-public" if config.namespace == "default" else "default"  # Neither can be deleted.
     try:
         stored = (await client.create(kinds.WORKLOAD, namespace, workload, dry_run=True)).decode(AnyObject)

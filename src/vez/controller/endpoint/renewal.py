@@ -79,9 +79,7 @@ class Renewal:
     async def _keep(self, changed: asyncio.Event) -> NoReturn:
         complaint = ""
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_BUSY_SECONDS if complaint or "next.crt" in self._files else _IDLE_SECONDS):
-                    await changed.wait()
+            await kube.wait(changed, _BUSY_SECONDS if complaint or "next.crt" in self._files else _IDLE_SECONDS)
             changed.clear()
             try:
                 await self.refresh()

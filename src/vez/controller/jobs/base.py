@@ -5,7 +5,7 @@ An adapter wraps one version of one job, answers questions about it, and does no
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -47,8 +47,6 @@ class Job(ABC):
     """The other kinds that the controller must be allowed to read for it."""
     built_from: ClassVar[tuple[Kind[Any], ...]] = ()
     """Those of them that its pod sets depend on."""
-    look_up: ClassVar[Callable[[Kind[Any], str, str], Any]] = staticmethod(lambda *_: None)
-    """Finds an object of those kinds. The process's mirror puts its own `get` here."""
 
     def __init__(self, obj: Any) -> None:
         self.obj = obj

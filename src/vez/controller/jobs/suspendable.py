@@ -4,12 +4,16 @@ Such an adapter words patches: the controller sends each one, wraps the reply an
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 from vez.api.core import PodTemplateSpec
+from vez.api.kinds import Kind
 from vez.controller.jobs.base import Job
 from vez.controller.patches import Patch
+
+LookUp = Callable[[Kind[Any], str, str], Any]
+"""From a kind, a name and a namespace to the object, or None."""
 
 
 class Shape(NamedTuple):
@@ -23,6 +27,11 @@ class Shape(NamedTuple):
 class SuspendableJob(Job):
     suspend_path: ClassVar[tuple[str, ...]]
     """The way to the flag that holds the job back, which the webhook sets."""
+
+    def __init__(self, obj: Any, look_up: LookUp = lambda *_: None) -> None:
+        super().__init__(obj)
+        self.look_up = look_up
+        """Finds the objects that it is `built_from`. Without them it cannot tell its pod sets."""
 
     @property
     @abstractmethod

@@ -36,7 +36,7 @@ class TrainJob(JobSet):
             frameworks.TRAINING_RUNTIME if reference.kind == "TrainingRuntime" else frameworks.CLUSTER_TRAINING_RUNTIME
         )
         namespace = self.metadata.namespace if kind.namespaced else ""
-        found: trainer.TrainingRuntime | None = type(self).look_up(kind, reference.name, namespace)
+        found: trainer.TrainingRuntime | None = self.look_up(kind, reference.name, namespace)
         return found
 
     @cached_property

@@ -16,6 +16,7 @@ from vez.api.core import Pod
 from vez.api.kinds import Kind
 from vez.api.workload import Workload
 from vez.controller.jobs.base import Job
+from vez.controller.jobs.suspendable import SuspendableJob
 from vez.controller.metrics import Tally
 from vez.controller.patches import Json, Patch
 from vez.controller.state.books import Books
@@ -85,27 +86,27 @@ class Writer:
     # Jobs
 
     async def patch_job(self, ticket: Ticket, patch: Patch) -> bool:
-        job = ticket.its_job
+        job = _suspendable(ticket)
         written = await patch_if_unchanged(self.client, job.kind, job.obj, patch)
         if written is None:
             await self._reread_job(ticket, job)
         else:
-            self._books.see_job(ticket, type(job)(written))
+            self._books.see_job(ticket, type(job)(written, self._mirror.get))
         return written is not None
 
     async def delete_job(self, ticket: Ticket) -> bool:
-        job = ticket.its_job
+        job = _suspendable(ticket)
         deleted = await self._delete_if_unchanged(job.kind, job.obj)
         await self._reread_job(ticket, job)
         return deleted
 
-    async def _reread_job(self, ticket: Ticket, job: Job) -> None:
+    async def _reread_job(self, ticket: Ticket, job: SuspendableJob) -> None:
         metadata = job.metadata
         self._books.see_job(ticket, await self.read_job(type(job), metadata.namespace, metadata.name, metadata.uid))
 
-    async def read_job(self, adapter: type[Job], namespace: str, name: str, uid: str) -> Job | None:
+    async def read_job(self, adapter: type[SuspendableJob], namespace: str, name: str, uid: str) -> Job | None:
         try:
-            job = adapter(await self.client.get(adapter.kind, namespace, name))
+            job = adapter(await self.client.get(adapter.kind, namespace, name), self._mirror.get)
         except kube.NotFound:
             return None
         return job if job.metadata.uid == uid else None
@@ -162,6 +163,12 @@ async def together(writes: Iterable[Awaitable[object]]) -> None:
 
 def now() -> str:
     return times.format_time(time.time())
+
+
+def _suspendable(ticket: Ticket) -> SuspendableJob:
+    """A gated job is never written as a whole, only pod by pod."""
+    assert isinstance(ticket.job, SuspendableJob)
+    return ticket.job
 
 
 def _version(obj: Any) -> str | None:

@@ -97,12 +97,10 @@ class Reading:
     def _checks(self) -> Iterator[None]:
         for ticket in list(self._books.unchecked):
             if (workload := ticket.workload) and workload.status.admission:
-                admission = translate.read_admission(workload)
+                admission, used = workload.status.admission, translate.usage_by_flavor([workload])
                 for owner in ((admission.cluster_queue,), (workload.spec.queue_name, ticket.namespace)):
                     self._unchecked[owner] += 1
-                    for each in admission.pod_sets:
-                        used = {(flavor, name): each.usage.get(name, 0) for name, flavor in each.flavors.items()}
-                        self._idle[owner].update(used)
+                    self._idle[owner].update(used)
             yield
 
     def _cluster_queue(self, queue: ClusterQueue) -> None:

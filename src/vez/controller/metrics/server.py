@@ -2,12 +2,11 @@
 
 import asyncio
 import contextlib
-import errno
 import gzip
 import logging
 import ssl
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from http import HTTPStatus
 from importlib import metadata
@@ -17,10 +16,10 @@ from prometheus_client import CollectorRegistry, Info, ProcessCollector, exposit
 
 from vez import kube
 from vez.api.config import Configuration, Metrics
+from vez.controller import listening
 from vez.controller.metrics.access import Access
 from vez.controller.metrics.families import Gauge
 from vez.controller.metrics.tally import Tally
-from vez.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +32,6 @@ _ADVICE = {
 _SLICE_SECONDS = 0.005
 
 # What every replica serves, in charge or not.
-_LEADER = Gauge("vez_leader", (), "1 if this replica is in charge")
 _PROCESS = CollectorRegistry()
 ProcessCollector(registry=_PROCESS)
 Info("kueue_build", "The version of vez.", registry=_PROCESS).info({"git_version": f"vez-{metadata.version('vez')}"})
@@ -41,11 +39,14 @@ Info("kueue_build", "The version of vez.", registry=_PROCESS).info({"git_version
 
 @contextlib.asynccontextmanager
 async def serving(
-    config: Configuration, client: kube.Client | None = None, tls: ssl.SSLContext | None = None
+    config: Configuration,
+    tally: Callable[[], Tally | None],
+    client: kube.Client | None = None,
+    tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[None]:
     """With `tls`, on every interface and to those whom the API server allows. Without, on a free port of loopback.
 
-    `metrics.bindAddress` overrides either address.
+    `metrics.bindAddress` overrides either address. `tally` gives the leader's, while this replica leads.
     """
     access = None
     if tls:
@@ -53,7 +54,7 @@ async def serving(
         access = Access(client, PATH)
     address = (config.metrics or Metrics()).address() if config.metrics or tls else ("", 0)
     app = web.Application()
-    app.router.add_get(PATH, partial(_scrape, access, asyncio.Lock()))
+    app.router.add_get(PATH, partial(_scrape, tally, access, asyncio.Lock()))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -66,35 +67,30 @@ async def serving(
 
 
 async def _listen(runner: web.AppRunner, host: str | None, port: int, tls: ssl.SSLContext | None) -> None:
-    try:
-        await web.TCPSite(runner, host, port, ssl_context=tls).start()
-    except OSError as error:
-        if error.errno != errno.EADDRINUSE:
-            raise UserError(f"cannot serve the metrics: {error.strerror}. Choose another metrics.bindAddress") from None
-        # Replicas on one machine share a configuration, and each has metrics of its own.
-        log.warning("metrics.bindAddress: port %d is taken, so the metrics are served on another", port)
-        await web.TCPSite(runner, host, 0, ssl_context=tls).start()
+    await listening.start(runner, host, port, tls, what="metrics", setting="metrics.bindAddress")
     bound, port, *_ = runner.addresses[0]
     scheme = "https" if tls else "http"
     log.info("serving metrics at %s://%s:%d%s", scheme, f"[{bound}]" if ":" in bound else bound, port, PATH)
 
 
-async def _scrape(access: Access | None, turn: asyncio.Lock, request: web.Request) -> web.StreamResponse:
+async def _scrape(
+    tally: Callable[[], Tally | None], access: Access | None, turn: asyncio.Lock, request: web.Request
+) -> web.StreamResponse:
     if access and (status := await access.check(request.headers.get("Authorization", ""))) != HTTPStatus.OK:
         return web.Response(status=status, text=f"{status.phrase}: {_ADVICE.get(status, 'try again')}\n")
     async with turn:
-        body = b"".join([part async for part in _in_slices(_text())])
+        body = b"".join([part async for part in _in_slices(_text(tally()))])
     headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
     if "gzip" in request.headers.get("Accept-Encoding", ""):
         body, headers["Content-Encoding"] = await asyncio.to_thread(gzip.compress, body, 1), "gzip"
     return web.Response(body=body, headers=headers)
 
 
-def _text() -> Iterator[str]:
+def _text(tally: Tally | None) -> Iterator[str]:
     yield exposition.generate_latest(_PROCESS).decode()
-    tally = Tally.current
-    _LEADER.series[()] = int(tally is not None)
-    yield "".join(_LEADER.text())
+    leader = Gauge("vez_leader", (), "1 if this replica is in charge")
+    leader.add((), tally is not None)
+    yield "".join(leader.text())
     if tally:
         yield from tally.text()
 

@@ -3,9 +3,9 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
-from vez.api import kinds, names, times
+from vez.api import kinds, pods, times
 from vez.api.config import Configuration, Metrics
 from vez.api.core import Pod
 from vez.api.meta import Condition
@@ -49,9 +49,6 @@ class _Write(NamedTuple):
 class Tally:
     """Hears what the leader does, and counts it. Each term begins at zero, like a new process."""
 
-    current: ClassVar["Tally | None"] = None
-    """That of this process's leader, while it has one."""
-
     def __init__(self, books: Books, mirror: Mirror, config: Configuration) -> None:
         self._books = books
         self._mirror = mirror
@@ -70,13 +67,6 @@ class Tally:
             "Finished": self._finished,
             DEADLINE_AT_RISK: self._warned,
         }
-
-    def open(self) -> None:
-        Tally.current = self
-
-    def close(self) -> None:
-        if Tally.current is self:
-            Tally.current = None
 
     # What it hears
 
@@ -109,8 +99,7 @@ class Tally:
     def ungated(self, ticket: Ticket, pod: Pod, gate: str) -> None:
         """A scheduling gate was taken off a pod."""
         if (workload := ticket.workload) and (admission := workload.status.admission):
-            metadata, group = pod.metadata, f"{names.GROUP}/pod-group-name"
-            grouped = "true" if group in metadata.labels or group in metadata.annotations else "false"
+            grouped = "true" if pods.group_name(pod.metadata) else "false"
             waited = _since(workload, "Admitted", time.time()) or 0.0
             self._counts.gate_seconds.observe((admission.cluster_queue, gate, grouped), waited)
 
@@ -205,7 +194,8 @@ class Tally:
         self._add(self._counts.finished, write)
         spec, job = write.spec, write.ticket.job
         if spec and spec.timing.deadline is not None and job and (outcome := job.outcome):
-            met = outcome.succeeded and write.now <= spec.timing.deadline
+            ended = times.parse_time(outcome.at) if outcome.at else write.now  # It may have ended with no leader.
+            met = outcome.succeeded and ended <= spec.timing.deadline
             self._counts.deadlines.add((spec.namespace, spec.queue, "met" if met else "missed"))
 
     def _warned(self, write: _Write, _: Condition) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import errno
 import logging
 from collections.abc import AsyncIterator
 
@@ -12,6 +11,7 @@ from aiohttp.typedefs import Handler
 from vez.api.config import Metrics
 from vez.api.config.settings import Health
 from vez.api.verdict import show
+from vez.controller import listening
 from vez.controller.webhooks import conversion
 from vez.errors import UserError
 
@@ -51,7 +51,9 @@ class Probes:
         await runner.setup()
         try:
             if settings and (found := address(settings)):
-                await _listen(runner, found[0] or usual_host, found[1])
+                host, port = found[0] or usual_host, found[1]
+                await listening.start(runner, host, port, None, what="probes", setting="health.healthProbeBindAddress")
+                log.info("serving /healthz and /readyz on port %d", runner.addresses[0][1])
             yield
         finally:
             await runner.cleanup()
@@ -62,16 +64,3 @@ class Probes:
     async def _ready(self, _: web.Request) -> web.Response:
         why_not = "stopping" if self.stopping else "" if self.synced.is_set() else "still reading the cluster"
         return web.Response(text=f"{why_not or 'ok'}\n", status=503 if why_not else 200)
-
-
-async def _listen(runner: web.AppRunner, host: str | None, port: int) -> None:
-    try:
-        await web.TCPSite(runner, host, port).start()
-    except OSError as error:
-        if error.errno != errno.EADDRINUSE:
-            fix = "Choose another health.healthProbeBindAddress"
-            raise UserError(f"cannot serve the probes: {error.strerror}. {fix}") from None
-        # Replicas on one machine share a configuration.
-        log.warning("health.healthProbeBindAddress: port %d is taken, so the probes are served on another", port)
-        await web.TCPSite(runner, host, 0).start()
-    log.info("serving /healthz and /readyz on port %d", runner.addresses[0][1])

@@ -5,7 +5,6 @@ edit a namespace can make a Lease in it, so a Lease counts only where an adminis
 """
 
 import asyncio
-import contextlib
 import dataclasses
 import math
 import re
@@ -121,9 +120,7 @@ class Interlock:
                 self._why, lasts = next(self._signs(boards, mutating + validating, leases), ("", math.inf))
                 if bool(self._why) == for_one:
                     break
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(None if lasts == math.inf else lasts):
-                        await changed.wait()
+                await kube.wait(changed, None if lasts == math.inf else lasts)
             for task in running:
                 task.cancel()
 

@@ -24,8 +24,8 @@ from vez.controller.replica import bootstrap, standby
 from vez.controller.replica.health import Probes
 from vez.controller.replica.interlock import Interlock
 from vez.controller.state.mirror import Mirror
-from vez.controller.webhooks import conversion, rules
-from vez.controller.webhooks.admission import Webhooks
+from vez.controller.webhooks import rules
+from vez.controller.webhooks.server import Webhooks
 from vez.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -88,12 +88,12 @@ class _Replica:
         self._adapters = jobs.adapters(config.integrations.frameworks)
         self._mirror = Mirror(client, jobs.watched(config.integrations.frameworks))
         self._may_list = asyncio.Event()
+        self._tally: metrics.Tally | None = None  # While it leads.
         self._election = kube.Election(client, config.leader_election)
         self._interlock = Interlock(client, config)
         self._webhooks = Webhooks(self._mirror, config)
         app = self._webhooks.application()
         app.middlewares.append(probes.guard)
-        conversion.add_route(app)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         self._route = ConversionRoute(client)
         endpoint = LoopbackEndpoint if options.local else in_cluster.ServiceEndpoint
@@ -108,7 +108,7 @@ class _Replica:
             stack.push_async_callback(endpoint.close)
             await _insist(endpoint.start)
             await stack.enter_async_context(self._probes.serving(config.health, "127.0.0.1" if options.local else None))
-            await stack.enter_async_context(metrics.serving(config, client, endpoint.tls))
+            await stack.enter_async_context(metrics.serving(config, lambda: self._tally, client, endpoint.tls))
             address = self._route.address
             await _insist(lambda: bootstrap.install_crds(client, address, with_policy=options.default_policy))
             await stack.enter_async_context(_meanwhile(self._watch()))
@@ -188,10 +188,12 @@ class _Replica:
                 tasks.create_task(leader.run())
                 tasks.create_task(self._endpoint.maintain(answering))
                 await leader.deciding.wait()
+                self._tally = leader.tally
                 await answering.wait()
                 log.info("controller ready")
                 _calm_garbage_collector()
         finally:
+            self._tally = None
             if not term.is_over:
                 await _farewell(leader.hand_over())
 

@@ -20,7 +20,7 @@ from vez.controller.jobs.base import Job
 from vez.controller.state.groups import Groups
 from vez.controller.state.ticket import Booking, Eviction, Offer, Ticket
 from vez.controller.workloads import transitions, translate
-from vez.controller.workloads.pod_defaults import Defaults, LimitRange, RuntimeClass
+from vez.controller.workloads.pod_defaults import LimitRange, PodDefaults, RuntimeClass
 from vez.controller.workloads.transitions import since
 from vez.engine import Engine
 from vez.engine.spec import Admission, Admit, Decision, Evict, Lateness, WorkloadSpec
@@ -40,7 +40,7 @@ class Books:
     def __init__(self, engine: Engine, stir: Callable[[], None], config: Configuration | None = None) -> None:
         self.engine = engine
         self.config = config or Configuration()
-        self.defaults = Defaults()
+        self.defaults = PodDefaults()
         self.groups = Groups(self.config.integrations.frameworks, self.file_job)
         self.wake: Callable[[Ticket], None] = lambda _: None
         """Called for a ticket that something other than its own step has changed."""

@@ -46,7 +46,6 @@ class Mirror:
         self._followers: dict[Kind[Any], list[Follower]] = {}
         self._client = client
         self._watchers: dict[Kind[Any], kube.Watcher[Any]] = {}
-        self._glanced: set[Kind[Any]] = set()
         self._dependants: dict[Kind[Any], list[Kind[Any]]] = {}
         self._awaited: dict[Address, Address] = {}  # By the object that waits for it.
         self._waiting: dict[Address, set[Address]] = {}  # And the other way round.
@@ -61,7 +60,6 @@ class Mirror:
                 self._watch(kind, HTTPStatus.NOT_FOUND)
             for kind in adapter.built_from:
                 self._dependants.setdefault(kind, []).append(adapter.kind)
-                adapter.look_up = self.get
 
     def _watch(self, kind: Kind[Any], *empty_on: int, fields: str = "") -> None:
         if kind not in self._watchers:
@@ -76,22 +74,20 @@ class Mirror:
 
     def glance_at(self, kind: Kind[Any]) -> None:
         """Before `run`: watch another kind too, as far as the cluster has it and we may."""
-        if kind not in self._watchers:
-            self._glanced.add(kind)
-            self._watch(kind, HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
+        self._watch(kind, HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
 
     def watches(self, kind: Kind[Any]) -> bool:
         return kind in self._watchers
 
     def lacks(self, kind: Kind[Any]) -> bool:
-        """Whether the cluster had no CRD for one of our own job kinds, when last asked."""
-        return self._watchers[kind].absent and kind not in self._glanced
+        """Whether the cluster had no CRD for it, when last asked."""
+        return self._watchers[kind].absent == HTTPStatus.NOT_FOUND
 
     def expect(self, kind: Kind[Any]) -> bool:
         """An object of this kind is on its way, so its CRD is there by now. Returns whether it is likely to be seen."""
         watcher = self._watchers[kind]
         watcher.expect()
-        return not (watcher.absent and kind in self._glanced)
+        return watcher.absent != HTTPStatus.FORBIDDEN
 
     def announce_after(self, awaited: Address, waiting: Address) -> None:
         """Tell the subscriber of an object once more when another has come, unless it changes first."""
@@ -141,7 +137,7 @@ class Mirror:
     def forget(self, kind: Kind[Any], name: str, namespace: str) -> None:
         """Free the memory of an object that no longer matters. It comes back if it changes."""
         obj = self.objects(kind).pop((namespace, name), None)
-        if obj and kind is not kinds.WORKLOAD and names.QUEUE_LABEL not in obj.metadata.labels:
+        if obj and kind not in (kinds.WORKLOAD, kinds.POD) and names.QUEUE_LABEL not in obj.metadata.labels:
             owner = obj.metadata.controller
             if owner is None or owner.kind not in frameworks.BY_NAME:
                 self.ended_unqueued.add(obj.metadata.uid)

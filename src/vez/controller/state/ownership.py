@@ -58,7 +58,9 @@ class Ownership:
     def has_queueable_owner(self, metadata: ObjectMeta) -> bool:
         """Whether its owner is of a kind that can be queued. Then the choice of a queue was the owner's."""
         owner = metadata.controller
-        return owner is not None and (owner.api_version, owner.kind) in self._queued
+        if owner is None or (named := (owner.api_version, owner.kind)) not in self._queued:
+            return False
+        return not self._mirror.lacks(self._owners[named])
 
     def parent(self, metadata: ObjectMeta) -> ObjectMeta | None:
         """The job or CronJob that made it, if that is in sight."""

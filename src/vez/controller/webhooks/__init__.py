@@ -1,7 +1,9 @@
 """What the API server asks of vez. It takes only the mirror, so every replica answers.
 
 rules                which requests are sent to which path
+server, protocol     the paths; an AdmissionReview and its answer
 admission            what is filled into each kind, and how it is judged
+submitter            who is recorded as having submitted it
 pod_gates            what makes a queued pod, or a service's pods, wait
 advice, rehearsal    the warnings that take the rest of the cluster to find
 conversion           between v1beta1 and v1beta2

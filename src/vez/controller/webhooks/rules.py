@@ -10,8 +10,11 @@ from vez.api.kinds import Kind
 from vez.api.meta import LabelSelector, LabelSelectorRequirement
 from vez.controller import jobs
 from vez.controller.patches import Json
-from vez.controller.webhooks import admission
 
+JOBS, PODS, SERVICES = "/jobs", "/pods", "/services"
+DEFAULTS, SUBMITTER, VALIDATION, SLIM = "/defaults", "/submitter", "/validation", "/slim"
+PROBE = "vez-probe-"
+"""The `generateName` of a Workload that only tries the webhooks out."""
 FIELD_MANAGER = "vez-controller"
 """What the leader signs its writes with."""
 
@@ -41,24 +44,24 @@ def definitions(config: Configuration, username: str) -> tuple[list[Json], list[
 
     stamps = f"!({ours}) && ({creates} || {forges})"
     mutating = [
-        _hook("defaults", admission.DEFAULTS, review.DEFAULTED_KINDS, ["CREATE"], everywhere),
-        _hook("submitter", admission.SUBMITTER, _SIGNED, ["CREATE", "UPDATE"], everywhere, stamps),
+        _hook("defaults", DEFAULTS, review.DEFAULTED_KINDS, ["CREATE"], everywhere),
+        _hook("submitter", SUBMITTER, _SIGNED, ["CREATE", "UPDATE"], everywhere, stamps),
         # It only saves work, so no Workload waits long for it.
-        _hook("slim", admission.SLIM, [kinds.WORKLOAD], ["CREATE"], everywhere, ours) | _OPTIONAL,
+        _hook("slim", SLIM, [kinds.WORKLOAD], ["CREATE"], everywhere, ours) | _OPTIONAL,
         # A pause must be possible while no controller answers, so that none starts to decide.
-        _hook("pauses", admission.SUBMITTER, [kinds.PAUSE], ["CREATE", "UPDATE"], everywhere, stamps) | _OPTIONAL,
+        _hook("pauses", SUBMITTER, [kinds.PAUSE], ["CREATE", "UPDATE"], everywhere, stamps) | _OPTIONAL,
     ]
     for adapter in jobs.adapters(config.integrations.frameworks):
         wanted = f"!({ours}) && ({creates} || !{deleting} || {forges})"
-        hook = _hook(adapter.kind.plural, admission.JOBS, [adapter.kind], ["CREATE", "UPDATE"], managed, wanted)
+        hook = _hook(adapter.kind.plural, JOBS, [adapter.kind], ["CREATE", "UPDATE"], managed, wanted)
         mutating.append(hook | {"reinvocationPolicy": "IfNeeded"})  # To judge what later webhooks made of the job.
         if frameworks.CRON_JOB in adapter.reads:
             cron = [frameworks.CRON_JOB]
-            mutating.append(_hook("cronjobs", admission.SUBMITTER, cron, ["CREATE", "UPDATE"], managed, stamps))
+            mutating.append(_hook("cronjobs", SUBMITTER, cron, ["CREATE", "UPDATE"], managed, stamps))
     for kind in frameworks.SERVICE_KINDS:
         if kind.model.framework in config.integrations.frameworks:
             wanted = f"{creates} || !{deleting}"
-            mutating.append(_hook(kind.plural, admission.SERVICES, [kind], ["CREATE", "UPDATE"], managed, wanted))
+            mutating.append(_hook(kind.plural, SERVICES, [kind], ["CREATE", "UPDATE"], managed, wanted))
     if jobs.gated_kinds(config.integrations.frameworks):
         # The pods of a job that has started are by far the most, and need nothing.
         new = f"!({_has('object', 'annotations', names.WORKLOAD_ANNOTATION)} && has(object.metadata.ownerReferences))"
@@ -66,12 +69,12 @@ def definitions(config: Configuration, username: str) -> tuple[list[Json], list[
         queued = " || ".join(_has(each, "labels", pods.MANAGED_LABEL) for each in ("object", "oldObject"))
         edited = f"!{deleting} && ({queued}) && !({_same('labels')} && {_same('annotations')})"
         wanted = f"!({ours}) && ({creates} ? {new} : {edited})"
-        mutating.append(_hook("pods", admission.PODS, [kinds.POD], ["CREATE", "UPDATE"], managed, wanted))
+        mutating.append(_hook("pods", PODS, [kinds.POD], ["CREATE", "UPDATE"], managed, wanted))
     wanted = f"!({ours}) && ({creates} || !{deleting} && ({edits}))"
     judged = (*kinds.KUEUE_KINDS, *(kind for kind in kinds.VEZ_SETTINGS if kind is not kinds.PAUSE))
     validating = [
-        _hook("validation", admission.VALIDATION, judged, ["CREATE", "UPDATE"], everywhere, wanted),
-        _hook("pauses", admission.VALIDATION, [kinds.PAUSE], ["CREATE", "UPDATE"], everywhere, wanted) | _OPTIONAL,
+        _hook("validation", VALIDATION, judged, ["CREATE", "UPDATE"], everywhere, wanted),
+        _hook("pauses", VALIDATION, [kinds.PAUSE], ["CREATE", "UPDATE"], everywhere, wanted) | _OPTIONAL,
     ]
     return mutating, validating
 

@@ -46,7 +46,7 @@ KINDS: tuple[Kind[Any], ...] = (
 )
 
 
-class Defaults:
+class PodDefaults:
     def __init__(self) -> None:
         self._ranges: dict[str, dict[str, LimitRange]] = {}
         self._overheads: dict[str, ResourceList] = {}

@@ -3,6 +3,7 @@
 A function that reads an object raises ValueError if the object is malformed.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 
@@ -15,10 +16,11 @@ from vez.api.quantity import ResourceList
 from vez.api.workload import PodSetAssignment, PodSetRequest, PodSetTopologyRequest, TopologyAssignment, Workload
 from vez.controller.jobs.base import Job
 from vez.controller.workloads import transitions
-from vez.controller.workloads.pod_defaults import Defaults
+from vez.controller.workloads.pod_defaults import PodDefaults
 from vez.engine.spec import (
     Admission,
     Amounts,
+    FlavorResource,
     NodeConstraints,
     PodSet,
     PodSetAdmission,
@@ -33,10 +35,10 @@ _SERVICES = (frameworks.STATEFUL_SET.name, frameworks.LEADER_WORKER_SET.name, fr
 
 def workload_spec(obj: Workload) -> WorkloadSpec:
     """What the engine needs to know of a Workload. Its key is the UID."""
-    return with_defaults(obj, Defaults())[0]
+    return with_defaults(obj, PodDefaults())[0]
 
 
-def with_defaults(obj: Workload, defaults: Defaults) -> tuple[WorkloadSpec, str]:
+def with_defaults(obj: Workload, defaults: PodDefaults) -> tuple[WorkloadSpec, str]:
     """The same, with its pods as the API server would make them, and why it would refuse to, if it would."""
     namespace, pod_sets, violation, restarts = obj.metadata.namespace, [], "", False
     for pod_set in obj.spec.pod_sets:
@@ -175,6 +177,14 @@ def read_admission(obj: Workload) -> Admission:
     return Admission(
         recorded.cluster_queue, tuple(_at_most(each, left.get(each.name, each.count)) for each in pod_sets)
     )
+
+
+def usage_by_flavor(workloads: Iterable[Workload]) -> Counter[FlavorResource]:
+    """The quota that these admitted Workloads hold."""
+    total: Counter[FlavorResource] = Counter()
+    for granted in (each for obj in workloads for each in read_admission(obj).pod_sets):
+        total.update({(flavor, name): granted.usage.get(name, 0) for name, flavor in granted.flavors.items()})
+    return total
 
 
 def _at_most(granted: PodSetAdmission, count: int) -> PodSetAdmission:

@@ -1,4 +1,4 @@
-"""The child process behind `credentials.load`: prints `Credentials` as JSON, or one line and exits with 1."""
+"""The child process behind `load`: prints `Credentials` as JSON, or one line and exits with 1."""
 
 import asyncio
 import logging
@@ -67,11 +67,10 @@ def _read(*paths: str | None) -> str | None:
     return "\n".join(Path(path).read_text() for path in paths if path) or None
 
 
-def main(kubeconfig: str, context: str) -> None:
+def main(paths: str, context: str) -> None:
+    """Without paths, from the pod's service account."""
     logging.disable()  # The library logs what it also raises.
-    paths = kubeconfig or os.environ.get("KUBECONFIG")
-    in_cluster = not paths and not context and "KUBERNETES_SERVICE_HOST" in os.environ
-    paths = paths or "~/.kube/config"
+    in_cluster = not paths
     try:
         credentials = _from_service_account() if in_cluster else asyncio.run(_from_files(paths, context or None))
     except KeyboardInterrupt:

@@ -1,0 +1,83 @@
+"""An AdmissionReview: the request as it is read, and the answer as it is sent."""
+
+import base64
+from typing import Any
+
+import msgspec
+
+from vez.api.meta import ObjectMeta
+from vez.api.model import Model, from_dict
+from vez.api.verdict import Verdict
+from vez.controller.patches import Json
+
+
+class _Kind(Model):
+    kind: str
+
+
+class _User(Model):
+    username: str = ""
+    groups: tuple[str, ...] = ()
+
+
+class Request(Model):
+    uid: str
+    kind: _Kind
+    object: Json
+    old_object: Json | None = None
+    namespace: str = ""
+    user_info: _User = msgspec.field(default_factory=_User)
+
+    @property
+    def metadata(self) -> ObjectMeta:
+        """As the object has it now. One that is being created may not say its namespace."""
+        try:
+            metadata = from_dict(self.object.get("metadata") or {}, ObjectMeta)
+        except ValueError:
+            metadata = ObjectMeta()
+        metadata.namespace = self.namespace
+        return metadata
+
+
+class _Review(Model):
+    request: Request
+
+
+Answer = tuple[list[Json], Verdict]
+"""The JSON patch to apply, and what was found."""
+
+_decode = msgspec.json.Decoder(_Review).decode
+
+
+def decode(body: bytes) -> Request:
+    return _decode(body).request
+
+
+def encode(request: Request, patch: list[Json], verdict: Verdict) -> bytes:
+    response: Json = {"uid": request.uid, "allowed": not verdict.problems, "warnings": verdict.warnings}
+    if verdict.problems:
+        response["status"] = {"code": 403, "reason": "Forbidden", "message": "; ".join(verdict.problems)}
+    elif patch:
+        response |= {"patchType": "JSONPatch", "patch": base64.b64encode(msgspec.json.encode(patch)).decode()}
+    return msgspec.json.encode({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+
+
+def set_field(obj: Json, path: tuple[str, ...], value: Any) -> Json:
+    """Set a field, or with None remove it, and return the operation that does the same to the original."""
+    depth = 0
+    while depth < len(path) - 1 and isinstance(obj.get(path[depth]), dict):
+        obj = obj[path[depth]]
+        depth += 1
+    pointer = "".join(f"/{step.replace('~', '~0').replace('/', '~1')}" for step in path[: depth + 1])
+    if value is None:
+        del obj[path[depth]]
+        return {"op": "remove", "path": pointer}
+    for step in reversed(path[depth + 1 :]):
+        value = {step: value}
+    obj[path[depth]] = value
+    return {"op": "add", "path": pointer, "value": value}
+
+
+def metadata_field(obj: Json, name: str) -> Any:
+    """Of an object that may not fit its model. A missing one is an empty mapping."""
+    return (obj.get("metadata") or {}).get(name) or {}

@@ -1,0 +1,59 @@
+"""The webhooks over HTTP: which path leads to which judge."""
+
+from collections.abc import Callable, Container
+from functools import partial
+
+from aiohttp import web
+
+from vez.api import frameworks, kinds, review
+from vez.api.config import Configuration
+from vez.controller import jobs
+from vez.controller.state.mirror import Mirror
+from vez.controller.state.ownership import Ownership
+from vez.controller.webhooks import conversion, protocol, rules
+from vez.controller.webhooks.admission import Admission
+from vez.controller.webhooks.protocol import Answer, Request, metadata_field
+
+MAX_BODY_BYTES = 7 * 2**20  # The API server takes objects of up to 3 MiB, and an update brings two.
+
+
+class Webhooks:
+    def __init__(self, mirror: Mirror, config: Configuration) -> None:
+        self.answered: set[str] = set()
+        """The paths that have been called."""
+        self._config = config
+        self._ownership = Ownership(mirror, config)
+        self._admission = Admission(mirror, self._ownership, config)
+
+    def application(self) -> web.Application:
+        admission, reviewed = self._admission, (*review.REVIEWED_KINDS, frameworks.CRON_JOB)
+        app = web.Application(client_max_size=MAX_BODY_BYTES)
+        for path, judge, judged in (
+            (rules.JOBS, admission.job, [each.kind for each in jobs.adapters(self._config.integrations.frameworks)]),
+            (rules.PODS, admission.pod, [kinds.POD]),
+            (rules.SERVICES, admission.service, frameworks.SERVICE_KINDS),
+            (rules.DEFAULTS, admission.defaults, reviewed),
+            (rules.SUBMITTER, admission.submitter, reviewed),
+            (rules.VALIDATION, admission.validation, reviewed),
+            (rules.SLIM, admission.slim, reviewed),
+        ):
+            app.router.add_post(path, partial(self._handle, judge, {kind.name for kind in judged}))
+        conversion.add_route(app)
+        return app
+
+    async def _handle(
+        self, judge: Callable[[Request], Answer], judged: Container[str], call: web.Request
+    ) -> web.Response:
+        try:
+            request = protocol.decode(await call.read())
+        except (ValueError, RecursionError) as error:
+            raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}") from None
+        if request.kind.kind not in judged:  # Replicas differ in their kinds while an update rolls.
+            raise web.HTTPBadRequest(text="vez does not review this kind")
+        self.answered.add(call.path)
+        if request.old_object is None and metadata_field(request.object, "ownerReferences"):
+            await self._ownership.await_ancestors(request.metadata)
+        response = web.Response(body=protocol.encode(request, *judge(request)), content_type="application/json")
+        if metadata_field(request.object, "generateName") == rules.PROBE:
+            response.force_close()  # So that the next probe may reach the replica that is waiting for it.
+        return response
