@@ -4,10 +4,10 @@ import pytest
 
 from tests.serving.results import measured
 from vez import objectives
-from vez.cli import serving_objectives
 from vez.cli.capacity import capacity
 from vez.errors import UserError
 from vez.objectives import Subject
+from vez.serving import judging
 from vez.serving.result import Targets
 
 FILE = """\
@@ -99,7 +99,7 @@ def test_capacity_takes_its_targets_from_the_file_unless_a_flag_gives_them(path)
 def test_a_capacity_result_is_held_against_them(path):
     def judged(rate, latency=2, **changes):
         saved = measured(rate, targets=Targets(latency=latency, attainment=0.95), **changes)
-        quality, latency, _, _, cost = statuses(serving_objectives.judge(objectives.read(path).services[0], saved))
+        quality, latency, _, _, cost = statuses(judging.judge(objectives.read(path).services[0], saved))
         return quality, latency, cost
 
     assert judged(10) == ("met", "met", "met")

@@ -98,9 +98,9 @@ def test_a_team_stays_on_the_flavors_of_its_queue(trace, tmp_path):
 
 def test_with_no_time_to_search_it_claims_no_proof(trace):
     jobs = trace(*(f"j{n},a,0,{60 + n},1,1000" for n in range(12)))
-    answer = planned(jobs, *ONE_NODE, "--time-limit", 0)
+    answer = planned(jobs, *ONE_NODE, "--max-time", 0)
     assert (answer["gpus_needed"], answer["gpus_needed_at_least"], answer["proven"]) == (4, 1, False)
-    assert "4 GPUs (the best found; at least 1" in run(jobs, *ONE_NODE, "--time-limit", 0).stdout
+    assert "4 GPUs (the best found; at least 1" in run(jobs, *ONE_NODE, "--max-time", 0).stdout
 
 
 def test_a_crowded_plan_can_be_carried_out(tmp_path):
@@ -108,7 +108,7 @@ def test_a_crowded_plan_can_be_carried_out(tmp_path):
     jobs = [job._replace(deadline=job.deadline + 6) for case in cases for job in case.jobs]
     jobs = [job._replace(name=f"j{number:03}") for number, job in enumerate(jobs)]
     case = support.Case(jobs, [4, 6, 8] * 2, [support.Reserved(2, 5, 3, 9, "a")], 1, 40)
-    answer = planned(*support.arguments(case, tmp_path), "--time-limit", "1s")
+    answer = planned(*support.arguments(case, tmp_path), "--max-time", "1s")
     assert support.audit(case, answer)[0] == answer["late"] >= answer["late_at_least"] > 0
 
 

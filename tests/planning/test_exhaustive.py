@@ -10,7 +10,7 @@ from vez.planning.solving import planner
 
 def check(seed, folder):
     case = support.random_case(seed)
-    answer = support.planned(*support.arguments(case, folder), "--time-limit", "5m")
+    answer = support.planned(*support.arguments(case, folder), "--max-time", "5m")
     late, peak = support.exhaustive(case)
     assert support.audit(case, answer) == (late, peak)
     assert (answer["late"], answer["late_at_least"], answer["proven"]) == (late, late, True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vez.serving.arrivals import Arrivals
+from vez.serving.load.arrivals import Arrivals
+from vez.serving.load.runs import Request, Run, misses_that_end_a_run
+from vez.serving.rate.search import Search
 from vez.serving.result import Targets
-from vez.serving.runs import Request, Run, misses_that_end_a_run
-from vez.serving.search import Search
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from tests.serving.results import measured, save
 from tests.simulator.support import vez
 from vez.errors import UserError
-from vez.serving import comparison
-from vez.serving.economics import Demand
+from vez.serving.money import comparison
+from vez.serving.money.economics import Demand
 
 SAMPLE = measured().result
 

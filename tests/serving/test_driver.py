@@ -8,10 +8,10 @@ import pytest
 from aiohttp import web
 
 from tests.serving.servers import echo, event, open_stream, serving, write_tasks
-from vez.serving import driver, protocol, tasks
-from vez.serving.endpoint import Endpoint
+from vez.serving.load import driver, protocol, tasks
+from vez.serving.load.endpoint import Endpoint
+from vez.serving.load.runs import Request
 from vez.serving.result import Settings, Targets
-from vez.serving.runs import Request
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 
 from tests.serving.results import measured
 from vez.errors import UserError
-from vez.serving import economics, profile
-from vez.serving.economics import Demand, Period, Sizing
+from vez.serving.money import economics, profile
+from vez.serving.money.economics import Demand, Period, Sizing
 
 DAY = [Period(12, 40), Period(4, 16), Period(8, 0)]
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from vez.errors import UserError
-from vez.serving import arrivals, endpoint, tasks
+from vez.serving.load import arrivals, endpoint, tasks
 
 GOOD = '{"prompt": "a", "answer": "b"}'
 SCHEMA = {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}

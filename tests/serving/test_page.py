@@ -5,8 +5,10 @@ from msgspec.structs import replace
 
 from tests.serving.results import measured, save
 from tests.simulator.support import vez
+from vez.objectives import Service, Targets
 from vez.reports.tables import figure
-from vez.serving import comparison, page
+from vez.serving import judging, page
+from vez.serving.money import comparison
 
 SAMPLE = measured().result
 
@@ -32,6 +34,13 @@ def test_users_text_stays_text():
     html = render(**{text: measured(model=text, gpu_type=text, url=text, warnings=[text])}, other=measured())
     assert "<i>" not in html
     assert "&lt;i&gt;$x$&lt;/i&gt;" in html[html.index("<svg") : html.index("</svg>")]
+
+
+def test_a_missed_objective_stands_beside_the_verdict():
+    service = Service(name="chat", owner="product", targets=Targets(cost_per_result=1e-9))
+    html = page.render(comparison.rank({"a": measured()}), judging.judge(service, measured()))
+    assert "It misses its objectives for cost per result." in html
+    assert "chat: cost per result" in html
 
 
 def test_a_model_that_fails_at_rest_has_nothing_to_plot():

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.serving.queues import Queue, Virtual
-from vez.serving import verdicts
-from vez.serving.slots import Slots
+from vez.serving.rate import verdicts
+from vez.serving.rate.slots import Slots
 
 ROOMY = Queue("D", 1000, 0.05, latency=1)
 

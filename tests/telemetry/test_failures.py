@@ -6,7 +6,7 @@ import threading
 import click
 import pytest
 
-from vez.cli.source_options import source_options
+from vez.cli.flags.sources import source_options
 from vez.errors import UserError
 from vez.telemetry import Holding, Sources, opencost, prometheus, web
 from vez.telemetry.dcgm_queries import GPU_UTIL

@@ -32,6 +32,17 @@ class Given:
     """For the files."""
 
 
+def make_folder(folder: Path | None) -> None:
+    """Its files have common names, so it must not hold any."""
+    try:
+        if folder:
+            folder.mkdir(exist_ok=True)
+            if any(folder.iterdir()):
+                raise UserError(f"{folder}: is not empty; give --save-replays a new folder")
+    except OSError as error:
+        raise UserError(f"{folder}: {error.strerror}; give a path that you can write to") from None
+
+
 def command(case: Case, given: Given, setting: Setting, name: str) -> str | None:
     """None if it needs files, and there is no folder for them."""
     stem = given.folder and given.folder / name

@@ -1,5 +1,6 @@
 """The serving side, from saved measurements: the replicas that a demand needs, and the cheapest way to serve it."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -8,10 +9,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from vez.advice.case import MONTH_H
-from vez.objectives import Objectives, Service
-from vez.serving import comparison, economics
+from vez.objectives import Judgement, Objectives, Service
+from vez.serving import judging
+from vez.serving.money import comparison, economics
+from vez.serving.money.need import Need
 from vez.serving.saved import Saved
-from vez.telemetry import ANY_FLAVOR
+from vez.telemetry import ANY_FLAVOR, Sources, Window
 
 
 class Way(Struct, kw_only=True):
@@ -45,7 +48,7 @@ class Serving(Struct, kw_only=True):
 
 class Served(NamedTuple):
     serving: list[Serving]
-    today: list[tuple[Service, Saved]]
+    today: list[Judgement]
     """What runs now, for the services that have objectives."""
 
 
@@ -64,8 +67,28 @@ def appraise(
         service = next(filter(None, services), None)
         found.serving.append(_compare(group, service, demand(service)))
         if service:
-            found.today.append((service, next(iter(group.values()))))
+            found.today.extend(_estimated(service, next(iter(group.values()))))
     return found
+
+
+def demand_of(
+    need: Need, sources: Sources, window: Window | None, warnings: list[str], service: Service | None
+) -> economics.Demand | None:
+    """The one that was given, or else the busiest hour that the service's own counter shows."""
+    if (given := need.demand()) or not (window and service and service.counters):
+        return given
+    if not (counter := sources.counter(service.counters.results, window)):
+        return None
+    warnings += counter.source.warnings()
+    hours = range(int(window[0]), int(window[1]), 3600)
+    peak = max((counter.within((start, start + 3600)) or 0 for start in hours), default=0) / 3600
+    return dataclasses.replace(need, peak=peak).demand() if peak else None
+
+
+def _estimated(service: Service, result: Saved) -> list[Judgement]:
+    """What a measurement says of real traffic is an estimate."""
+    judged = judging.judge(service, result)
+    return [replace(each, estimate=each.status in ("met", "missed")) for each in judged]
 
 
 def _priced(saved: Saved, prices: Mapping[str, float]) -> Saved:

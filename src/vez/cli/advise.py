@@ -10,27 +10,59 @@ import msgspec
 from rich.text import Text
 
 from vez import objectives as objectives_file
-from vez.advice import confirm, runner, serving, tables
+from vez.advice import confirm, gathering, runner, serving, tables
 from vez.advice import report as reports
 from vez.advice.study import Study
-from vez.cli import advising, options, output, replaying, serving_objectives, serving_options, source_options
+from vez.cli import options, output
+from vez.cli.flags import replay, sections
+from vez.cli.flags.sections import heading
+from vez.cli.flags.serving import Number, need_options
+from vez.cli.flags.sources import source_options
 from vez.cli.text import plain
 from vez.errors import UserError
-from vez.objectives import Judgement, Service
-from vez.serving import economics, saved
+from vez.serving import saved
+from vez.serving.money.need import Need
+from vez.simulator.inputs import Inputs
 from vez.simulator.replay import Conditions
 from vez.simulator.tables import describe_fleet, describe_trace
-from vez.telemetry import Sources, Window
+from vez.telemetry import Sources
 
-_READING = ("columns", "time_unit", "duration_unit", "size_unit", "date_order", "decimal", "critical_gpus")
+_READING = (*replay.HINTED, "critical_gpus")
 _CONDITIONS = ("checkpoint", "restart", "startup", "termination", "placement", "priorities")
 
 
-@click.command()
-@advising.targets
+@click.command(cls=sections.Command)
+@replay.inputs
+@options.group(
+    "today",
+    gathering.Today,
+    heading("The jobs"),
+    click.option("--history", type=options.FILE, help="A file of vez observe, in place of a trace and a fleet."),
+    click.option("--since", metavar="TIME", help="With --history: a date, or a duration back from its end, like 30d."),
+    heading("Today's queues", rarely_needed=True),
+    click.option(
+        "--policy",
+        type=click.Choice(["kueue", "vez"]),
+        help="What runs today.  [default: vez if the manifests have a Policy, else kueue]",
+    ),
+    replay.PREEMPT,
+    replay.STRICT_FIFO,
+    replay.SPEED,
+)
+@heading("Targets")
+@options.group(
+    "targets",
+    gathering.Targets,
+    click.option("--mean-wait", type=options.DURATION, help="The mean wait.  [default: 1h, if no other is set]"),
+    click.option("--p95-wait", type=options.DURATION, help="95% of the jobs wait no longer."),
+    click.option("--max-wait", type=options.DURATION, help="No job waits longer."),
+    click.option("--critical-wait", type=options.DURATION, help="The mean wait of jobs above the lowest priority."),
+    click.option("--deadlines-met", type=Number(0, 1), metavar="SHARE", help="Such as 0.95 of them."),
+)
 @click.option("--objectives", type=options.FILE, help="The targets of each class of job and each service.")
-@advising.today
-@source_options.source_options
+@heading("Prices and busy time")
+@source_options
+@heading("Serving", rarely_needed=True)
 @click.option(
     "--capacity",
     "measured",
@@ -38,7 +70,8 @@ _CONDITIONS = ("checkpoint", "restart", "startup", "termination", "placement", "
     multiple=True,
     help="A file of vez capacity --save. Give what runs today first, then the alternatives.",
 )
-@serving_options.need_options
+@need_options
+@heading("Output")
 @click.option("--max-time", type=options.DURATION, default="4m30s", show_default=True, help="For all replays together.")
 @click.option(
     "--save-replays",
@@ -46,19 +79,18 @@ _CONDITIONS = ("checkpoint", "restart", "startup", "termination", "placement", "
     metavar="FOLDER",
     help="Write the files with which vez simulate repeats each count.",
 )
-@serving_options.html_option
+@options.html_option
 @options.json_option
-@replaying.inputs
-@replaying.conditions
+@replay.conditions
 def advise(
-    inputs: replaying.Inputs,
+    inputs: Inputs,
     conditions: Conditions,
-    today: advising.Today,
-    targets: advising.Targets,
+    today: gathering.Today,
+    targets: gathering.Targets,
     objectives: Path | None,
     sources: Sources,
     measured: tuple[Path, ...],
-    need: serving_options.Need,
+    need: Need,
     max_time: float,
     save_replays: Path | None,
     html: Path | None,
@@ -77,24 +109,23 @@ def advise(
         raise UserError("give one of a trace, --history FILE and --synthetic")
     if need.demand() and not measured:
         raise UserError("--peak and --profile size a measured server; add --capacity FILE")
-    replace(inputs, trace=inputs.trace or today.history).check(html)
+    replay.check(replace(inputs, trace=inputs.trace or today.history), html)
     output.check_targets((html, inputs.save_trace), (objectives, need.profile, *measured))
     declared = objectives_file.read(objectives) if objectives else None
     results = {str(path): saved.load(path) for path in measured}
-    _make(save_replays)
+    confirm.make_folder(save_replays)
 
-    gathered = advising.gather(inputs, conditions, today, targets, declared, sources)
+    gathered = gathering.gather(inputs, conditions, today, targets, declared, sources)
     case, warnings = gathered.case, gathered.warnings
-    warnings += advising.unused_prices(gathered, {each.deployment.gpu_type for each in results.values()})
-    demand = partial(_demand, need, sources, gathered.window, warnings)
+    warnings += gathering.unused_prices(gathered, {each.deployment.gpu_type for each in results.values()})
+    demand = partial(serving.demand_of, need, sources, gathered.window, warnings)
     served = serving.appraise(results, declared, gathered.prices.per_flavor, demand)
-    judged = [each for pair in served.today for each in _estimated(*pair)]
     output.warn(warnings)
 
     study = Study(case)
     with output.spinner("Replaying") as say:
         runner.run(study, max_time, lambda: say(f"{len(study.trials)} replays done"))
-    report = reports.build(study, _given(inputs, save_replays), served.serving, judged, warnings)
+    report = reports.build(study, _given(inputs, save_replays), served.serving, served.today, warnings)
     about = [describe_trace(case.trace), describe_fleet(case.today.gpus, conditions)]
     if html:
         from vez.advice import page
@@ -102,44 +133,13 @@ def advise(
 
         pages.write(html, page.render(study, report, about))
     if as_json:
-        output.print_json(replaying.as_json(case.trace, case.today, conditions) | msgspec.structs.asdict(report))
+        output.print_json(replay.as_json(case.trace, case.today, conditions) | msgspec.structs.asdict(report))
     else:
         _print(report, about)
     sys.exit(1 if report.verdict.action == "none" else 0)
 
 
-def _make(folder: Path | None) -> None:
-    """Its files have common names, so it must not hold any."""
-    try:
-        if folder:
-            folder.mkdir(exist_ok=True)
-            if any(folder.iterdir()):
-                raise UserError(f"{folder}: is not empty; give --save-replays a new folder")
-    except OSError as error:
-        raise UserError(f"{folder}: {error.strerror}; give a path that you can write to") from None
-
-
-def _demand(
-    need: serving_options.Need, sources: Sources, window: Window | None, warnings: list[str], service: Service | None
-) -> economics.Demand | None:
-    """That of the flags, or else the busiest hour that the service's own counter shows."""
-    if (given := need.demand()) or not (window and service and service.counters):
-        return given
-    if not (counter := sources.counter(service.counters.results, window)):
-        return None
-    warnings += counter.source.warnings()
-    hours = range(int(window[0]), int(window[1]), 3600)
-    peak = max((counter.within((start, start + 3600)) or 0 for start in hours), default=0) / 3600
-    return replace(need, peak=peak).demand() if peak else None
-
-
-def _estimated(service: Service, result: saved.Saved) -> list[Judgement]:
-    """What a measurement says of real traffic is an estimate."""
-    judged = serving_objectives.judge(service, result)
-    return [msgspec.structs.replace(each, estimate=each.status in ("met", "missed")) for each in judged]
-
-
-def _given(inputs: replaying.Inputs, folder: Path | None) -> confirm.Given:
+def _given(inputs: Inputs, folder: Path | None) -> confirm.Given:
     trace = [str(inputs.trace), *_typed(_READING)] if inputs.trace else []
     return confirm.Given(trace, _typed(_CONDITIONS), inputs.team_nodes, inputs.config, inputs.reservations, folder)
 
@@ -169,17 +169,12 @@ def _print(report: reports.Report, about: list[str]) -> None:
         *map(tables.ways, report.serving),
         tables.match(report),
     ]
-    safe = [
-        replace(each, title=plain(each.title), rows=[[*map(plain, row)] for row in each.rows], note=plain(each.note))
-        for each in shown
-        if each
-    ]
-    output.print_report(map(plain, about), safe)
-    sections = {
+    output.print_report(map(plain, about), [each.mapped(plain) for each in shown if each])
+    lists = {
         "Assumptions": report.assumptions,
         "To check the counts": tables.commands(report),
         report.verdict.headline: tables.summary(report),
     }
-    for title, lines in sections.items():
+    for title, lines in lists.items():
         if lines:
             output.print_lines([Text(), Text(plain(title), "bold"), *(Text(f"  {plain(line)}") for line in lines)])

@@ -1,14 +1,16 @@
 """`vez cost`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import click
 
 from vez import history, objectives, telemetry
-from vez.cli import options, output, serving_options
-from vez.cli.source_options import source_options
+from vez.cli import options, output
+from vez.cli.flags import sections
+from vez.cli.flags.sections import heading
+from vez.cli.flags.sources import source_options
 from vez.cli.text import plain
 from vez.cost import groups, recorded, report, results_file, runs_file, spreadsheet, summary, targets
 from vez.cost.books import Books, Node
@@ -35,44 +37,51 @@ class _Files:
     decimal: Literal[".", ","] | None
 
 
-@click.command()
+@click.command(cls=sections.Command)
+@heading("What ran, and what it produced")
 @options.group(
     "files",
     _Files,
     click.option("--runs", type=options.FILE, help="CSV with a row each time that a job ran, or sacct output."),
-    click.option("--history", type=options.FILE, help="Or a history that `vez observe` recorded."),
+    click.option("--history", type=options.FILE, help="Or a history that vez observe recorded."),
     click.option("--results", type=options.FILE, help="CSV or JSON Lines with job, results, verified and unit."),
     click.option("--objectives", type=options.FILE, help="The targets and owners of services and classes of job."),
     click.option(
         "--capacity",
         type=options.FILE,
         multiple=True,
-        help="A result of `vez capacity --save`, to estimate what a service's counters do not tell.",
+        help="A result of vez capacity --save, to estimate what a service's counters do not tell.",
     ),
     click.option("--checkpoint", type=options.DURATION, help="With --runs: time between checkpoints.  [default: none]"),
     click.option(
         "--fleet-gpus", type=click.IntRange(1, 10**8), metavar="N", help="With --runs: how many GPUs were owned."
     ),
+    heading("If a file is misread", rarely_needed=True),
     click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read a date such as 01/02/2030."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The files' decimal mark."),
 )
+@heading("Prices and busy time")
 @source_options
+@heading("Windows and groups")
 @options.group(
     "windows",
     Windows,
     click.option("--since", "opens", metavar="TIME", help="A date, seconds, or a duration back from the end, like 7d."),
     click.option("--until", "closes", metavar="TIME", help="Likewise.  [default: the last moment recorded]"),
-    click.option("--against", metavar="TIME", help=f"Compare with the window that starts then, or the `{PREVIOUS}`."),
+    click.option("--against", metavar="TIME", help=f"Compare with the window that starts then, or write {PREVIOUS}."),
 )
-@click.option("--by", default="team", show_default=True, help="team, queue, job, service, flavor or label:KEY.")
+@click.option(
+    "--by", default="team", show_default=True, metavar="GROUP", help="team, queue, job, service, flavor or label:KEY."
+)
 @click.option(
     "--top",
     type=click.IntRange(1, 100_000),
     metavar="N",
     help=f"List so many groups, and sum the others.  [default: {_GROUPS_SHOWN}; in JSON and CSV {_GROUPS_WRITTEN}]",
 )
+@heading("Output")
 @click.option("--csv", type=options.FILE, help="Write the groups for a spreadsheet.")
-@serving_options.html_option
+@options.html_option
 @options.json_option
 def cost(
     files: _Files,
@@ -148,8 +157,5 @@ def _print(answer: report.Report) -> None:
     lines = [f"{answer.source}, {summary.window(answer)}", " ".join(summary.headline(answer))]
     if answer.busy_metrics:
         lines.append(f"Busy time is by {' and '.join(answer.busy_metrics)}.")
-    tables = [
-        replace(each, title=plain(each.title), rows=[list(map(plain, row)) for row in each.rows])
-        for each in summary.tables(answer)
-    ]
+    tables = [each.mapped(plain) for each in summary.tables(answer)]
     output.print_report(map(plain, [*lines, *summary.unknowns(answer)]), tables)

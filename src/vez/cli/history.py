@@ -8,6 +8,8 @@ import click
 from rich.text import Text
 
 from vez.cli import options, output
+from vez.cli.flags import sections
+from vez.cli.flags.sections import heading
 from vez.cli.layout import Cell, columns, line, prose
 from vez.cost.windows import Windows
 from vez.history import Job, export, read
@@ -32,14 +34,18 @@ _HEADER = (
 _MOST_GAPS = 5
 
 
-@click.command()
+@click.command(cls=sections.Command)
 @click.argument("file", type=options.FILE)
 @click.argument("name", required=False)
+@heading("Which jobs")
 @click.option("--since", metavar="TIME", help="A date, seconds, or a duration back from the end, like 7d.")
 @click.option("--until", metavar="TIME", help="Likewise.  [default: the last moment recorded]")
-@click.option("-n", "--namespace", help="Only the jobs of this namespace.")
-@click.option("--team", help="Only the jobs of this team.")
-@click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="List so many, or with 0 all.")
+@click.option("-n", "--namespace", metavar="NAME", help="Only the jobs of this namespace.")
+@click.option("--team", metavar="NAME", help="Only the jobs of this team.")
+@heading("Output")
+@click.option(
+    "--limit", type=click.IntRange(0), default=50, metavar="N", help="List so many, or with 0 all.  [default: 50]"
+)
 @click.option("--save-trace", type=options.FILE, help="Write the jobs as a trace, for vez simulate and vez compare.")
 @click.option("--runs", type=options.FILE, help="Write a CSV row for each time that a job ran, for vez cost.")
 @options.json_option
@@ -58,6 +64,10 @@ def history(
     """List the jobs that vez observe recorded in FILE, or export them.
 
     With NAME, show each wait and run of the jobs of that name. The observer may be writing meanwhile.
+
+    \b
+      vez history vez.db --since 1d --team vision
+      vez history vez.db --save-trace jobs.csv
     """
     output.check_targets([save_trace, runs], [file, *(Path(f"{file}-{part}") for part in ("wal", "shm", "lock"))])
 

@@ -16,6 +16,7 @@ Option = Callable[[Command], Command]
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+html_option = click.option("--html", type=FILE, help="Write a report with charts, as one file that needs no other.")
 
 
 class _Duration(click.ParamType[float]):

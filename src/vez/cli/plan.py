@@ -8,7 +8,9 @@ import click
 from rich.console import Console
 
 from vez import traces
-from vez.cli import options, output, replaying
+from vez.cli import options, output
+from vez.cli.flags import replay, sections
+from vez.cli.flags.sections import heading
 from vez.cli.text import plain
 from vez.errors import UserError
 from vez.planning.reading import case
@@ -22,12 +24,13 @@ _MOST_WARNINGS = 20
 _FILE_OR_FOLDER = click.Path(path_type=Path)
 
 
-@click.command()
+@click.command(cls=sections.Command)
 @options.group(
     "inputs",
     case.Inputs,
     click.argument("jobs", type=_FILE_OR_FOLDER),
-    *replaying.EQUAL_NODES,
+    heading("The fleet"),
+    *replay.EQUAL_NODES,
     click.option(
         "-f",
         "--filename",
@@ -37,7 +40,7 @@ _FILE_OR_FOLDER = click.Path(path_type=Path)
         help="Your own Nodes, Reservations and queues: a file or a folder of manifests.",
     ),
     click.option("--reservations", type=_FILE_OR_FOLDER, multiple=True, help="Manifests of Reservations alone."),
-    replaying.QUEUE,
+    replay.QUEUE,
     click.option(
         "--from",
         "opens",
@@ -46,8 +49,10 @@ _FILE_OR_FOLDER = click.Path(path_type=Path)
     ),
     click.option("--until", "closes", metavar="TIME", help="When they must be free again: a time, or a duration."),
 )
-@click.option("--time-limit", type=options.DURATION, default="15s", show_default=True, help="How long to search.")
-@click.option("--html", type=options.FILE, help="Write the plan with charts, as one file that needs no other.")
+@heading("The search")
+@click.option("--max-time", type=options.DURATION, default="15s", show_default=True, help="How long to search.")
+@heading("Output")
+@options.html_option
 @click.option(
     "--annotate",
     "annotated",
@@ -55,11 +60,11 @@ _FILE_OR_FOLDER = click.Path(path_type=Path)
     help="Write a copy of the Job manifests with each planned start as vez.dev/not-before.",
 )
 @options.json_option
-@options.group("hints", traces.Hints, *replaying.HINTS)
+@options.group("hints", traces.Hints, *replay.HINTS)
 def plan(
     inputs: case.Inputs,
     hints: traces.Hints,
-    time_limit: float,
+    max_time: float,
     html: Path | None,
     annotated: Path | None,
     as_json: bool,
@@ -83,8 +88,8 @@ def plan(
     more = len(warnings) - _MOST_WARNINGS
     output.warn([*warnings[:_MOST_WARNINGS], f"and {more:,} more warnings"] if more > 1 else warnings)
 
-    with Console(stderr=True).status(f"Searching for at most {time_limit:g} s"):
-        report = Report(given, planner.answer(given.problem, time_limit))
+    with Console(stderr=True).status(f"Searching for at most {max_time:g} s"):
+        report = Report(given, planner.answer(given.problem, max_time))
     if annotated:
         output.warn(annotate.write(annotated, given, report.schedule))
     if html:

@@ -1,22 +1,27 @@
 """`vez rank`."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from vez.cli import options, output, serving_options
+from vez.cli import options, output
+from vez.cli.flags import sections, serving
+from vez.cli.flags.sections import heading
 from vez.cli.text import plain
-from vez.serving import comparison, meaning, saved
+from vez.serving import saved
+from vez.serving.money import comparison, meaning
+from vez.serving.money.need import Need
 
 
-@click.command()
+@click.command(cls=sections.Command)
 @click.argument("results", type=options.FILE, nargs=-1, required=True)
-@serving_options.need_options
-@serving_options.html_option
+@heading("The demand")
+@serving.need_options
+@heading("Output")
+@options.html_option
 @options.json_option
-def rank(results: tuple[Path, ...], need: serving_options.Need, html: Path | None, as_json: bool) -> None:
+def rank(results: tuple[Path, ...], need: Need, html: Path | None, as_json: bool) -> None:
     """Name the cheapest of several measured servers that meets the targets.
 
     RESULTS are files written by `vez capacity --save`, with the same tasks and targets. It exits with 1 if none meets
@@ -30,7 +35,7 @@ def rank(results: tuple[Path, ...], need: serving_options.Need, html: Path | Non
     ranked = comparison.rank({name: saved.load(path) for name, path in _named(results).items()}, need.demand())
     best, doubts = comparison.choice(ranked), comparison.doubts(ranked)
     output.warn(doubts)
-    serving_options.write_page(html, ranked)
+    serving.write_page(html, ranked)
     if as_json:
         rows = list(map(_row, ranked))
         output.print_json({"cheapest": best and best.name, "results": rows, "warnings": doubts})
@@ -47,8 +52,7 @@ def _named(paths: tuple[Path, ...]) -> dict[str, Path]:
 
 def _print(ranked: list[comparison.Option]) -> None:
     lines = [*meaning.verdict(ranked), meaning.targets(ranked[0].saved.result)]
-    tables = (replace(each, rows=[list(map(plain, row)) for row in each.rows]) for each in meaning.tables(ranked))
-    output.print_report(map(plain, lines), tables)
+    output.print_report(map(plain, lines), (each.mapped(plain) for each in meaning.tables(ranked)))
 
 
 def _row(option: comparison.Option) -> dict[str, object]:
@@ -62,5 +66,5 @@ def _row(option: comparison.Option) -> dict[str, object]:
         "limited_by": result.limited_by,
         "good_per_second": result.good_per_second,
         "quality": result.quality,
-        **serving_options.as_json(option),
+        **serving.as_json(option),
     }

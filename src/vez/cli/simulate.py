@@ -9,15 +9,19 @@ import msgspec
 
 from vez.api.policy import Policy
 from vez.api.verdict import alternatives, show
-from vez.cli import options, output, replaying
+from vez.cli import options, output
+from vez.cli.flags import replay, sections
+from vez.cli.flags.sections import heading
 from vez.errors import UserError
 from vez.simulator import figures, manifests, presets, tables
-from vez.simulator.cluster import Cluster
-from vez.simulator.replay import Conditions, replay
-from vez.traces import Trace
+from vez.simulator.inputs import Inputs
+from vez.simulator.replay import Conditions
+from vez.simulator.replay import replay as play
 
 
-@click.command()
+@click.command(cls=sections.Command)
+@replay.inputs
+@heading("The queues")
 @click.option(
     "--policy",
     type=click.Choice(["kueue", "vez"]),
@@ -25,15 +29,15 @@ from vez.traces import Trace
     show_default=True,
     help="kueue is the engine with no Policy, which is blind to durations, deadlines and earliest starts.",
 )
-@replaying.PREEMPT
-@replaying.STRICT_FIFO
-@replaying.SPEED
+@replay.PREEMPT
+@replay.STRICT_FIFO
+@replay.SPEED
+@heading("Output")
 @click.option("--runs", type=options.FILE, help="Write a CSV file with a row for each time that a job ran.")
 @options.json_option
-@replaying.inputs
-@replaying.conditions
+@replay.conditions
 def simulate(
-    inputs: replaying.Inputs,
+    inputs: Inputs,
     conditions: Conditions,
     policy: str,
     preempt: bool,
@@ -52,41 +56,24 @@ def simulate(
       vez simulate --synthetic
       vez simulate jobs.csv --nodes 120 --gpus-per-node 8 --policy kueue --preempt
     """
-    inputs.check(runs)
-    trace, cluster = _setting(inputs, preempt, strict_fifo)
+    replay.check(inputs, runs)
+    trace, cluster = inputs.for_simulation(preempt, strict_fifo)
     [cluster] = inputs.reserve([cluster], trace)
     policies = cluster.all(Policy) or [presets.default_policy(conditions.restart)]
     if unknown := sorted(speeds.keys() - cluster.flavor_nodes.keys()):
         raise UserError(f"--speed: there is no flavor {show(unknown[0])}; write {alternatives(cluster.flavor_nodes)}")
     cluster = replace(cluster.under(policies if policy == "vez" else []), speeds=speeds)
     with output.progress_bar("Replaying", len(trace.jobs)) as progress:
-        schedule = replay(trace.jobs, cluster, conditions, progress)
+        schedule = play(trace.jobs, cluster, conditions, progress)
     if runs:
         schedule.write(runs)
     result = figures.measure(trace.jobs, schedule, cluster)
     output.warn(tables.never_ran({policy: result}))
     if as_json:
         queues = {team: manifests.address(local) for team, local in cluster.routes.items()}
-        setting = replaying.as_json(trace, cluster, conditions) | {"policy": policy, "queues": queues}
+        setting = replay.as_json(trace, cluster, conditions) | {"policy": policy, "queues": queues}
         output.print_json(setting | msgspec.structs.asdict(result))
     else:
         about = [tables.describe_trace(trace), tables.describe_fleet(cluster.gpus, conditions)]
         output.print_report(about, [tables.summary({policy: result}), *tables.details(result)])
     sys.exit(0 if result.finished else 1)
-
-
-def _setting(inputs: replaying.Inputs, preempt: bool, strict: bool) -> tuple[Trace, Cluster]:
-    if inputs.manifests:
-        if preempt or strict:
-            raise UserError(
-                "with -f, each ClusterQueue says how it preempts and orders; drop --preempt and --strict-fifo"
-            )
-        return inputs.on_manifests()
-    trace, fleet, owned = inputs.on_equal_nodes()
-    if owned is None:
-        cluster = presets.shared(fleet, trace.teams, preempt=preempt, strict=strict)
-    elif sum(owned.values()) == fleet.nodes:
-        cluster = presets.own_nodes(owned, fleet.gpus_per_node, preempt=preempt, strict=strict)
-    else:
-        raise UserError(f"{inputs.team_nodes}: adds up to {sum(owned.values()):,} nodes; leave out --nodes")
-    return trace, replace(cluster, config=inputs.configuration()) if inputs.config else cluster

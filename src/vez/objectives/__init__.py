@@ -1,10 +1,11 @@
 """The objectives file: who owns each service and class of job, what it must achieve, and whether it did."""
 
-from vez.objectives.judging import Judgement, Target, at_attainment, judge, table
+from vez.objectives.judging import TITLES, Judgement, Target, at_attainment, judge, table
 from vez.objectives.model import Counters, Entry, Match, Objectives, Service, Subject, Targets
 from vez.objectives.reading import read
 
 __all__ = [
+    "TITLES",
     "Counters",
     "Entry",
     "Judgement",

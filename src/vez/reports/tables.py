@@ -1,5 +1,6 @@
 """A table of plain text, and one way to write each sort of figure. An unknown figure is a dash, never a zero."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Self
@@ -15,6 +16,12 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     note: str = ""
+
+    def mapped(self, change: Callable[[str], str]) -> Self:
+        rows = [[*map(change, row)] for row in self.rows]
+        return replace(
+            self, title=change(self.title), header=[*map(change, self.header)], rows=rows, note=change(self.note)
+        )
 
     def cut(self, most: int) -> Self:
         more = len(self.rows) - most

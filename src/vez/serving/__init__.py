@@ -1,6 +1,6 @@
-"""The highest rate at which an inference server answers both on time and correctly.
+"""The highest rate at which an inference server answers both on time and correctly, and what that rate costs.
 
-`tasks`, `graders` and `arrivals` say what to send and when. `protocol` sends one request, `driver` a schedule of them,
-and `senders` spreads it over processes. `verdicts` judges a run, `curves` and `slots` estimate the limit from the runs
-so far, and `search` picks the next; those four do no I/O. `measure` ties them together into a `result`.
+`measure` does what is `asked`: `load/` sends the requests, `rate/` picks the rates to try, and `diagnosis` says what
+went wrong. `gpus` adds busy time to the `result`, and `saved` keeps it in a file. `money/` prices and ranks results,
+`judging` holds one against the objectives, and `summary` and `page` write it out. `local/` is the server of `--try`.
 """

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from vez.api.verdict import show
 from vez.errors import UserError
-from vez.serving import protocol
-from vez.serving.endpoint import KEY_VARIABLE, Endpoint
+from vez.serving.load import protocol
+from vez.serving.load.endpoint import KEY_VARIABLE, Endpoint
+from vez.serving.load.runs import Request
+from vez.serving.load.tasks import Task
 from vez.serving.result import Failure, Result
-from vez.serving.runs import Request
-from vez.serving.tasks import Task
 
 _MEANINGS: dict[Failure, str] = {
     "connection": "could not connect, or lost the connection before a reply",

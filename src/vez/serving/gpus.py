@@ -3,11 +3,13 @@
 import math
 import time
 from dataclasses import dataclass
+from typing import Self
 
 import msgspec
 
 from vez.api.times import parse_time
 from vez.api.verdict import show
+from vez.errors import UserError
 from vez.serving.result import Result, Trial
 from vez.telemetry import BusyTime, Holding, Sources, Window
 
@@ -20,6 +22,18 @@ class ServerGpus:
     namespace: str
     prefix: str
     """Of the names of the server's pods."""
+
+    @classmethod
+    def named(cls, sources: Sources, pods: str | None) -> Self | None:
+        """`pods` is NAMESPACE/PREFIX. None if busy time was not asked for."""
+        if not sources.prometheus and pods is None:
+            return None
+        namespace, slash, prefix = (pods or "").partition("/")
+        if not (sources.prometheus and namespace and slash):
+            raise UserError(
+                "GPU busy time needs both --prometheus URL and --server-pods NAMESPACE/PREFIX, like chat/llama-"
+            )
+        return cls(sources, namespace, prefix)
 
     def problems(self) -> list[str]:
         """Asked before the measurement, so that a mistake shows while it costs nothing."""

@@ -11,15 +11,17 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from vez.api.verdict import show
-from vez.serving import curves, diagnosis, protocol, tasks, verdicts
-from vez.serving.arrivals import Arrivals
-from vez.serving.driver import Load
-from vez.serving.endpoint import Endpoint
-from vez.serving.live import Live, Progress, now
+from vez.serving import diagnosis
+from vez.serving.load import protocol, tasks
+from vez.serving.load.arrivals import Arrivals
+from vez.serving.load.driver import Load
+from vez.serving.load.endpoint import Endpoint
+from vez.serving.load.live import Live, Progress, now
+from vez.serving.load.runs import Request
+from vez.serving.load.senders import Senders
+from vez.serving.rate import curves, verdicts
+from vez.serving.rate.search import Finding, Search
 from vez.serving.result import Interval, Lengths, Limit, Rest, Result, Settings, Targets
-from vez.serving.runs import Request
-from vez.serving.search import Finding, Search
-from vez.serving.senders import Senders
 
 _AT_REST = 60, 200  # Requests: at least so many if there is time, and more if there are more tasks.
 _FEWEST = 3

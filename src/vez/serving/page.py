@@ -1,28 +1,31 @@
 """The HTML report of one measurement, or of several that are ranked."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 
+from vez import objectives
 from vez.reports import charts, pages
 from vez.reports.tables import UNKNOWN, amount, figure
-from vez.serving import comparison, meaning, summary
-from vez.serving.comparison import Option
+from vez.serving import summary
+from vez.serving.money import comparison, meaning
+from vez.serving.money.comparison import Option
 from vez.serving.result import Result, Spread, Trial
 
 _PERCENTILES = (50, 90, 95, 99)
 _MOST_PLOTTED = len(charts.COLOURS)
 
 
-def render(ranked: list[Option]) -> str:
+def render(ranked: list[Option], judged: Sequence[objectives.Judgement] = ()) -> str:
+    missed = " and ".join(objectives.TITLES[each.target] for each in judged if each.status == "missed")
     return pages.render(
         "capacity.html",
         title="Inference servers compared" if ranked[1:] else f"The capacity of {ranked[0].saved.result.model}",
         targets=meaning.targets(ranked[0].saved.result),
-        met=ranked[0].meets_targets,
-        verdict=meaning.verdict(ranked),
+        met=ranked[0].meets_targets and not missed,
+        verdict=[*meaning.verdict(ranked), *([f"It misses its objectives for {missed}."] if missed else [])],
         doubts=comparison.doubts(ranked),
-        tables=meaning.tables(ranked),
+        tables=[*meaning.tables(ranked), *([objectives.table(judged)] if judged else [])],
         charts=_charts(ranked[:_MOST_PLOTTED]),
         unplotted=len(ranked[_MOST_PLOTTED:]),
         details=[

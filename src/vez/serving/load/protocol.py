@@ -9,10 +9,10 @@ import aiohttp
 import msgspec
 
 from vez.errors import UserError
-from vez.serving.endpoint import Endpoint
+from vez.serving.load.endpoint import Endpoint
+from vez.serving.load.runs import Request
+from vez.serving.load.tasks import Task
 from vez.serving.result import Failure, Settings
-from vez.serving.runs import Request
-from vez.serving.tasks import Task
 
 MAX_REPLY_BYTES = 32 * 2**20  # A streamed token takes about 250.
 MAX_ANSWER_CHARACTERS = 2**20

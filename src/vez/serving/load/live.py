@@ -8,12 +8,12 @@ from typing import Protocol
 import numpy as np
 
 from vez.api import times
-from vez.serving import tasks
-from vez.serving.arrivals import Arrivals
-from vez.serving.driver import Counts, Load, Plan, drive
+from vez.serving.load import tasks
+from vez.serving.load.arrivals import Arrivals
+from vez.serving.load.driver import Counts, Load, Plan, drive
+from vez.serving.load.runs import Request, Run
+from vez.serving.load.senders import Senders
 from vez.serving.result import Phase, Trial
-from vez.serving.runs import Request, Run
-from vez.serving.senders import Senders
 
 _SETTLING_TRIES = 5
 

@@ -12,7 +12,8 @@ import numpy as np
 from vez.api.verdict import show
 from vez.errors import UserError
 from vez.files import read_at_most
-from vez.serving import graders, result
+from vez.serving import result
+from vez.serving.load import graders
 
 MAX_BYTES = 256 * 2**20
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import aiohttp
 
-from vez.serving import protocol
-from vez.serving.endpoint import Endpoint
+from vez.serving.load import protocol
+from vez.serving.load.endpoint import Endpoint
+from vez.serving.load.runs import Request, misses_that_end_a_run
 from vez.serving.result import Failure, Targets
-from vez.serving.runs import Request, misses_that_end_a_run
 
 _TICK = 0.1
 

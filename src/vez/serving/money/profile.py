@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vez.api.verdict import show
 from vez.errors import UserError
-from vez.serving.economics import HIGHEST_RATE, HOURS_A_DAY, Period
+from vez.serving.money.economics import HIGHEST_RATE, HOURS_A_DAY, Period
 from vez.traces import numbers, sheet, text
 
 _TIMES = ("hour", "time", "timeofday", "hourofday", "start")

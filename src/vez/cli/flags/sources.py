@@ -38,17 +38,17 @@ _BUSY_OPTIONS = (
 )
 _PRICE_OPTIONS = (
     click.option(
-        "--opencost",
-        "opencost_at",
-        metavar="URL|FILE",
-        help=f"OpenCost's API or its CSV export, for prices. A token goes in ${opencost.TOKEN_VARIABLE}.",
-    ),
-    click.option(
         "--gpu-price",
         "gpu_prices",
         metavar="[FLAVOR=]PRICE",
         multiple=True,
-        help="Of one GPU for an hour, where OpenCost has none. Repeat it for each flavor.",
+        help="Of one GPU for an hour, such as 2.50. Repeat it for each flavor. OpenCost's prices come first.",
+    ),
+    click.option(
+        "--opencost",
+        "opencost_at",
+        metavar="URL|FILE",
+        help=f"OpenCost's API or its CSV export, for prices. A token goes in ${opencost.TOKEN_VARIABLE}.",
     ),
 )
 

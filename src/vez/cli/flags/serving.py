@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,10 @@ import click
 
 from vez.cli import options
 from vez.errors import UserError
-from vez.serving import comparison, economics, profile, saved
-
-_HEADROOM = 0.2
+from vez.objectives import Judgement
+from vez.serving import saved
+from vez.serving.money import comparison, economics
+from vez.serving.money.need import HEADROOM, Need
 
 
 class Number(click.FloatRange):
@@ -22,24 +24,6 @@ class Number(click.FloatRange):
         if math.isnan(number):
             self.fail(f"{value!r} is not a number", param, ctx)
         return number
-
-
-@dataclasses.dataclass(frozen=True)
-class Need:
-    peak: float | None
-    profile: Path | None
-    headroom: float | None
-
-    def demand(self) -> economics.Demand | None:
-        headroom = _HEADROOM if self.headroom is None else self.headroom
-        if self.profile:
-            day = economics.Demand(profile.read(self.profile), headroom)
-            return day.scaled_to(self.peak) if self.peak else day
-        if self.peak:
-            return economics.Demand.steady(self.peak, headroom)
-        if self.headroom is not None:
-            raise UserError("--headroom is on top of a demand; give one with --peak or --profile")
-        return None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +47,11 @@ deployment_options = options.group(
     click.option("--gpu-price", type=Number(0, saved.HIGHEST_PRICE), metavar="PRICE", help="Of one GPU for an hour."),
     click.option("--gpu-type", metavar="NAME", help="To keep with the result."),
     click.option(
-        "--replicas", type=click.IntRange(1, saved.MOST_GPUS), default=1, metavar="N", help="Those behind the URL."
+        "--replicas",
+        type=click.IntRange(1, saved.MOST_GPUS),
+        default=1,
+        metavar="N",
+        help="Those behind the URL.  [default: 1]",
     ),
     click.option(
         "--server-setting",
@@ -92,21 +80,17 @@ need_options = options.group(
         "--headroom",
         type=Number(0, 4),
         metavar="SHARE",
-        help=f"The share to spare on top of the demand.  [default: {_HEADROOM}]",
+        help=f"The share to spare on top of the demand.  [default: {HEADROOM}]",
     ),
 )
-save_option = click.option("--save", type=options.FILE, help="Keep the result in a file, for `vez rank`.")
-html_option = click.option(
-    "--html", type=options.FILE, help="Write a report with charts, as one file that needs no other."
-)
 
 
-def write_page(path: Path | None, ranked: list[comparison.Option]) -> None:
+def write_page(path: Path | None, ranked: list[comparison.Option], judged: Sequence[Judgement] = ()) -> None:
     if path:
         from vez.reports import pages
         from vez.serving import page
 
-        pages.write(path, page.render(ranked))
+        pages.write(path, page.render(ranked, judged))
 
 
 def as_json(option: comparison.Option) -> dict[str, object]:

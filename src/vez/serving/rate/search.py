@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import NamedTuple, Protocol
 
-from vez.serving import curves, verdicts
-from vez.serving.arrivals import Arrivals
-from vez.serving.curves import Crossing, Point
+from vez.serving.load.arrivals import Arrivals
+from vez.serving.load.runs import Request, Run
+from vez.serving.rate import curves, verdicts
+from vez.serving.rate.curves import Crossing, Point
+from vez.serving.rate.slots import Slots
 from vez.serving.result import Interval, Limit, Phase, Share, Targets, Trial
-from vez.serving.runs import Request, Run
-from vez.serving.slots import Slots
 
 MARGIN = 0.96
 """The rate that is confirmed and reported, as a share of the estimated limit, at which half of all runs would fail."""

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from vez.serving.load.runs import Request, Run
 from vez.serving.result import Failure, Limit, Phase, Rest, Share, Spread, Targets, Trial, Verdict
-from vez.serving.runs import Request, Run
 
 _Z = 1.645  # Each bound is one-sided, at 95%.
 _FEWEST_EXPECTED = {1: 0.051, 2: 0.355}  # Poisson's bounds, for so few misses that Wilson's are too sure.

@@ -1,12 +1,10 @@
-"""From the flags of `vez advise` to a case: the jobs, today's queues, the targets and the prices."""
+"""From what a user gives to a case: the jobs, today's queues, the targets and the prices."""
 
 import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import click
 
 from vez import history
 from vez.advice import goals, layouts
@@ -15,12 +13,12 @@ from vez.advice.goals import Goal
 from vez.advice.recorded import Record
 from vez.api.policy import Policy
 from vez.api.verdict import alternatives, show
-from vez.cli import options, output, replaying, serving_options
 from vez.cost.windows import Windows
 from vez.errors import UserError
 from vez.objectives import Objectives, Subject
 from vez.simulator import manifests
 from vez.simulator.cluster import Cluster
+from vez.simulator.inputs import Inputs, refuse_queue_flags
 from vez.simulator.presets import SHARED
 from vez.simulator.replay import Conditions
 from vez.telemetry import ANY_FLAVOR, Prices, Source, Sources, Window
@@ -73,37 +71,8 @@ class Gathered:
     warnings: list[str]
 
 
-targets = options.group(
-    "targets",
-    Targets,
-    click.option(
-        "--mean-wait", type=options.DURATION, help="Target: the mean wait.  [default: 1h, if no other is set]"
-    ),
-    click.option("--p95-wait", type=options.DURATION, help="Target: 95% of the jobs wait no longer."),
-    click.option("--max-wait", type=options.DURATION, help="Target: no job waits longer."),
-    click.option("--critical-wait", type=options.DURATION, help="Target: the mean wait above the lowest priority."),
-    click.option(
-        "--deadlines-met", type=serving_options.Number(0, 1), metavar="SHARE", help="Target: such as 0.95 of them."
-    ),
-)
-today = options.group(
-    "today",
-    Today,
-    click.option("--history", type=options.FILE, help="A file of vez observe, in place of a trace and a fleet."),
-    click.option("--since", metavar="TIME", help="With --history: a date, or a duration back from its end, like 30d."),
-    click.option(
-        "--policy",
-        type=click.Choice(["kueue", "vez"]),
-        help="What runs today.  [default: vez if the manifests have a Policy, else kueue]",
-    ),
-    replaying.PREEMPT,
-    replaying.STRICT_FIFO,
-    replaying.SPEED,
-)
-
-
 def gather(
-    inputs: replaying.Inputs,
+    inputs: Inputs,
     conditions: Conditions,
     now: Today,
     wanted: Targets,
@@ -121,7 +90,7 @@ def gather(
     elif sources.prometheus or sources.opencost or now.since:
         raise UserError("--prometheus, --opencost and --since are for --history; leave them out with a trace")
     else:
-        trace, layout = _described(replace(inputs, waits=True), now)
+        trace, layout = _described(replace(inputs, hints=replace(inputs.hints, waits=True)), now)
         subjects = {job.name: _subject(job, layout) for job in trace.jobs}
     if objectives:
         serving = {name for name, each in subjects.items() if objectives.entry_of(each) in objectives.services}
@@ -148,35 +117,33 @@ def gather(
     return Gathered(case, prices, window, warnings)
 
 
-def _recorded(inputs: replaying.Inputs, now: Today, record: Record) -> tuple[Trace, layouts.Layout]:
+def _recorded(inputs: Inputs, now: Today, record: Record) -> tuple[Trace, layouts.Layout]:
     """On the cluster that the history holds, unless flags describe another."""
     described = bool(inputs.manifests or inputs.nodes or inputs.team_nodes or inputs.gpus_per_node)
     trace = record.trace(now.speeds, by_queue=not described)
     if described:
         return _described(replace(inputs, recorded=trace), now)
     trace, cluster, warnings = record.cluster(trace, inputs.configuration())
-    output.warn(warnings)
+    inputs.warn(warnings)
     return _on_manifests(inputs, now, replace(inputs, recorded=trace).read(0, 0), cluster)
 
 
-def _described(inputs: replaying.Inputs, now: Today) -> tuple[Trace, layouts.Layout]:
+def _described(inputs: Inputs, now: Today) -> tuple[Trace, layouts.Layout]:
     if inputs.manifests:
         return _on_manifests(inputs, now, *inputs.on_manifests())
     trace, fleet, owned = inputs.on_equal_nodes()
-    if owned and sum(owned.values()) != fleet.nodes:
-        raise UserError(f"{inputs.team_nodes}: adds up to {sum(owned.values()):,} nodes; leave out --nodes")
+    inputs.check_adds_up(fleet, owned)
     if owned and SHARED in now.speeds:
         raise UserError("--speed: the teams' own nodes run as fast as the trace says; name only flavors on offer")
     config = inputs.configuration() if inputs.config else None
     reservations, warnings = manifests.load_reservations(inputs.reservations)
-    output.warn(warnings)
+    inputs.warn(warnings)
     demand = layouts.demand(trace.jobs)
     return trace, layouts.EqualNodes(fleet, demand, owned, now.preempt, now.strict_fifo, config, tuple(reservations))
 
 
-def _on_manifests(inputs: replaying.Inputs, now: Today, trace: Trace, cluster: Cluster) -> tuple[Trace, layouts.Layout]:
-    if now.preempt or now.strict_fifo:
-        raise UserError("each ClusterQueue says how it preempts and orders; drop --preempt and --strict-fifo")
+def _on_manifests(inputs: Inputs, now: Today, trace: Trace, cluster: Cluster) -> tuple[Trace, layouts.Layout]:
+    refuse_queue_flags(now.preempt, now.strict_fifo)
     layout = layouts.Manifests(*inputs.reserve([cluster], trace))
     if not layout.flavors:
         raise UserError("no flavor with GPU quota selects a node; check the flavors' nodeLabels against the nodes")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from vez.errors import UserError
-from vez.serving import economics
+from vez.serving.money import economics
 from vez.serving.saved import Saved
 
 _LOAD_SETTINGS = ("api", "stream", "arrivals", "max_tokens", "temperature")

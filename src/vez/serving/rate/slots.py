@@ -13,9 +13,9 @@ from typing import Self
 
 import numpy as np
 
-from vez.serving.arrivals import Arrivals, Floats
+from vez.serving.load.arrivals import Arrivals, Floats
+from vez.serving.load.runs import Request
 from vez.serving.result import Targets
-from vez.serving.runs import Request
 
 _COUNTS = [*range(1, 33), *range(36, 65, 4), *range(72, 257, 8)]
 _FEWEST_WAITED = 6

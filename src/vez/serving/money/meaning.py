@@ -1,7 +1,7 @@
 """Costs, sizes and rankings in words and tables, for the terminal and the page alike."""
 
 from vez.reports.tables import UNKNOWN, Table, amount, figure, percent
-from vez.serving.comparison import Option, choice
+from vez.serving.money.comparison import Option, choice
 from vez.serving.result import Result, Share
 from vez.serving.saved import Deployment
 

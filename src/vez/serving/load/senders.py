@@ -9,9 +9,9 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
 from vez.errors import UserError
-from vez.serving import driver
-from vez.serving.driver import Counts, Load, Plan, Watcher
-from vez.serving.runs import Request
+from vez.serving.load import driver
+from vez.serving.load.driver import Counts, Load, Plan, Watcher
+from vez.serving.load.runs import Request
 
 _OPEN_FILES = 65_536
 

@@ -1,0 +1,169 @@
+"""What every command that replays a trace is told: which trace, on which fleet, and how jobs behave."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vez import traces
+from vez.cli import options, output
+from vez.cli.flags.sections import heading
+from vez.simulator.cluster import MAX_NODES, Cluster
+from vez.simulator.inputs import Inputs
+from vez.simulator.replay import Conditions
+from vez.traces import numbers
+
+
+def check(given: Inputs, *targets: Path | None) -> None:
+    """Refuse flags that contradict each other, and files to write that cannot be written."""
+    given.check()
+    output.check_targets((*targets, given.save_trace), given.files)
+
+
+def as_json(trace: traces.Trace, cluster: Cluster, conditions: Conditions) -> dict[str, Any]:
+    """What was replayed, with which every report starts."""
+    return {
+        "trace": {
+            "name": trace.name,
+            "synthetic": trace.synthetic,
+            "jobs": len(trace.jobs),
+            "skipped": trace.skipped,
+            "notes": trace.notes,
+        },
+        "fleet": {"nodes": len(cluster.gpus), "gpus": sum(cluster.gpus.values())},
+        "conditions": conditions,
+    }
+
+
+_UNIT = click.Choice(list(numbers.SECONDS_IN))
+
+EQUAL_NODES = (
+    click.option("--nodes", type=click.IntRange(1, MAX_NODES), metavar="N", help="Nodes in the fleet."),
+    click.option("--gpus-per-node", type=click.IntRange(1, 1024), metavar="N", help="GPUs in each node."),
+)
+HINTED = ("columns", "time_unit", "duration_unit", "size_unit", "date_order", "decimal")
+HINTS = (
+    heading("If the trace is misread", rarely_needed=True),
+    click.option(
+        "--column",
+        "columns",
+        metavar="FIELD=NAME",
+        multiple=True,
+        callback=options.pairs,
+        help="The trace's column for a field, such as submit=queued_at.",
+    ),
+    click.option("--time-unit", type=_UNIT, help="The unit of the trace's times, where they are numbers."),
+    click.option("--duration-unit", type=_UNIT, help="The unit of its durations and time limits."),
+    click.option("--size-unit", type=click.Choice(["gpus", "nodes"]), help="With nodes, jobs take whole nodes."),
+    click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read a date such as 01/02/2030."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The trace's decimal mark."),
+)
+QUEUE = click.option(
+    "--queue",
+    "queues",
+    metavar="TEAM=NAMESPACE/NAME",
+    multiple=True,
+    callback=options.pairs,
+    help="With -f, a team's LocalQueue; TEAM may be *. By default, the one with its name or in its namespace.",
+)
+
+
+def _speeds(context: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, float]:
+    speeds = {}
+    for flavor, text in options.pairs(context, param, values).items():
+        try:
+            speeds[flavor] = float(text)
+        except ValueError:
+            speeds[flavor] = 0
+        if not (flavor and 0.01 <= speeds[flavor] <= 100):
+            raise click.BadParameter(f"{text[:40]!r} is not a flavor's factor from 0.01 to 100; write it like h100=2.5")
+    return speeds
+
+
+SPEED = click.option(
+    "--speed",
+    "speeds",
+    metavar="FLAVOR=FACTOR",
+    multiple=True,
+    callback=_speeds,
+    help="Jobs run so many times as fast on this flavor as the trace says.",
+)
+PREEMPT = click.option("--preempt", is_flag=True, help="Let a job evict those of lower priority.")
+STRICT_FIFO = click.option("--strict-fifo", is_flag=True, help="Let no job overtake the first in line.")
+
+
+def _with_hints_and_warnings(command: options.Command) -> options.Command:
+    @functools.wraps(command)
+    def told(**given: Any) -> None:
+        hints = traces.Hints(**{name: given.pop(name) for name in HINTED})
+        command(**given, hints=hints, warn=output.warn)
+
+    return told
+
+
+inputs = options.group(
+    "inputs",
+    Inputs,
+    click.argument("trace", type=options.FILE, required=False),
+    _with_hints_and_warnings,
+    heading("The fleet"),
+    *EQUAL_NODES,
+    click.option("--team-nodes", type=options.FILE, help="A CSV file of each team's name and number of nodes."),
+    click.option(
+        "-f",
+        "--filename",
+        "manifests",
+        type=click.Path(path_type=Path),
+        multiple=True,
+        help="Your own queues, nodes, Policy and Reservations: a file or a folder of manifests.",
+    ),
+    click.option(
+        "--reservations",
+        type=click.Path(path_type=Path),
+        multiple=True,
+        help="Manifests of Reservations, for a fleet that -f does not describe.",
+    ),
+    click.option("--config", type=options.FILE, help="A Kueue Configuration file."),
+    QUEUE,
+    heading("The jobs"),
+    click.option(
+        "--critical-gpus",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Make the jobs of at least N GPUs critical, in place of the trace's priorities.",
+    ),
+    click.option("--synthetic", "generated", is_flag=True, help="Generate a trace, by default for 10,000 GPUs."),
+    click.option("--seed", type=click.IntRange(0), metavar="N", help="Which trace to generate.  [default: 0]"),
+    click.option(
+        "--deadlines",
+        type=click.FloatRange(0, 1),
+        metavar="SHARE",
+        help="Give this share of the generated jobs a deadline, such as 0.3.",
+    ),
+    *HINTS,
+    click.option("--save-trace", type=options.FILE, help="Write the jobs as they were understood, in vez's own CSV."),
+)
+
+
+def _time(flag: str, default: str, meaning: str) -> options.Option:
+    return click.option(flag, type=options.DURATION, default=default, show_default=True, help=meaning)
+
+
+conditions = options.group(
+    "conditions",
+    Conditions,
+    heading("How jobs behave", rarely_needed=True),
+    _time("--checkpoint", "1h", "Work between checkpoints. With 0, an evicted job starts over."),
+    _time("--restart", "2m", "What a job loses on each run after its first."),
+    _time("--startup", "0", "How long a job has its GPUs before it starts to work."),
+    _time("--termination", "0", "How long an evicted job keeps its GPUs."),
+    click.option(
+        "--placement",
+        type=click.Choice(["spread", "pack"]),
+        default=Conditions.placement,
+        show_default=True,
+        help="Where kube-scheduler puts a pod if the queue has no topology: on the emptiest node or the fullest.",
+    ),
+    click.option("--priorities/--no-priorities", default=True, help="Whether the queue is told the jobs' priorities."),
+)
