@@ -2,6 +2,7 @@ import pytest
 
 from vez.api.report import Expectation
 from vez.cli import layout, nodes
+from vez.inquiry import wording
 from vez.inquiry.floor import Floor, Gpus, Node, total
 
 
@@ -19,12 +20,12 @@ from vez.inquiry.floor import Floor, Gpus, Node, total
     ],
 )
 def test_spans_are_short(seconds: float, words: str) -> None:
-    assert layout.span(seconds) == words
+    assert wording.span(seconds) == words
 
 
 def test_a_range_is_shown_where_it_says_something() -> None:
     past, now, soon, later = (f"2030-01-01T{time}:00Z" for time in ("09:00", "10:00", "10:20", "12:00"))
-    expected = layout.Clock(now).expected
+    expected = wording.Clock(now).expected
     assert expected(Expectation(expected=soon, earliest=past, latest=later)) == "in 20m (now to 2h)"
     assert expected(Expectation(expected=soon, earliest=soon)) == "in 20m (20m or later)"
     assert expected(Expectation(expected=past, earliest=past, latest=now)) == "now"
