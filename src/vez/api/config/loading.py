@@ -53,6 +53,14 @@ def unsupported(config: Configuration) -> list[str]:
         ignored["resources.deviceClassMappings"] = "devices from resource claims are not counted"
     if config.metrics and config.metrics.custom_labels:
         ignored["metrics.customLabels"] = "the metrics have only their usual labels"
+    if health := config.health:
+        paths = {
+            "readiness": (health.readiness_endpoint_name, "readyz"),
+            "liveness": (health.liveness_endpoint_name, "healthz"),
+        }
+        for probe, (given, served) in paths.items():
+            if given.strip("/") not in ("", served):
+                ignored[f"health.{probe}EndpointName"] = f"the probe is served at /{served}"
     for gate in config.feature_gates:
         if gate != settings.NO_READINESS_GATE:
             ignored[f"featureGates.{gate}"] = "it follows the gate's default in Kueue, where it has the feature"
