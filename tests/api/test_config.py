@@ -56,12 +56,14 @@ multiKueue: {}
 integrations: {frameworks: [batch/job, pod, ray.io/rayservice]}
 resources: {transformations: [{input: mig, outputs: {gpu: 0.5}}]}
 metrics: {bindAddress: ":8080", customLabels: [{name: team}]}
+health: {readinessEndpointName: ready, livenessEndpointName: healthz}
 featureGates: {PriorityBoost: true}
 """
     assert [warning.partition(":")[0] for warning in config.unsupported(load(tmp_path, HEAD + text))] == [
         "multiKueue",
         "integrations.frameworks (ray.io/rayservice)",
         "metrics.customLabels",
+        "health.readinessEndpointName",
         "featureGates.PriorityBoost",
     ]
 
