@@ -79,6 +79,19 @@ def test_jobs_that_still_wait_are_demand_too(tmp_path):
     assert advise("--history", path)["trace"]["jobs"] == before + 2
 
 
+def test_a_request_for_nodes_is_replayed_and_priced(tmp_path):
+    # Each morning three jobs take a whole node for an hour, so on two nodes one of them waits that long.
+    path = tmp_path / "jobs.csv"
+    path.write_text("\n".join(["job,submit,duration,gpus", *(f"j{n},{n // 3 * DAY},{HOUR},8" for n in range(51))]))
+    printed = run(path, *FLEET, "--add-nodes", 1, "--gpu-price", 2).stdout
+    assert "The request is for 1 more node (8 GPUs), at 11,680 a month." in printed
+    assert "would still meet the targets, and the waiting would go from 136 to 0 GPU-hours." in printed
+
+
+def test_a_wait_needs_its_unit(day):
+    assert "has no unit" in run(day, *FLEET, "--p95-wait", 4).stderr
+
+
 def test_no_time_is_no_verdict(day, tmp_path):
     report = advise(day, *FLEET, "--max-time", 0, "--html", tmp_path / "advice.html")
     assert "Time ran out" in refusal(report)
@@ -149,6 +162,8 @@ def test_many_jobs_are_replayed_in_processes(tmp_path):
         (("--speed", "h100=2"), 'no flavor "h100"'),
         (("--critical-wait", "1h"), "--critical-gpus"),
         (("--deadlines-met", "0.9"), "no job has a deadline"),
+        (("--add-nodes", "four"), "write it like 4"),
+        (("--add-nodes", "h100=4"), "FLAVOR=4 with shared"),
         (("--peak", "3"), "add --capacity"),
         (("--save-replays", "."), "is not empty"),
         (("--html", "jobs.csv"), "already reads"),

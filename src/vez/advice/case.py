@@ -49,6 +49,8 @@ class Case:
     """By flavor, for a GPU-hour."""
     speeds: dict[str, float] = field(default_factory=dict)
     """By flavor. One that the fleet lacks is on offer."""
+    request: tuple[str, int] | None = None
+    """The flavor and the nodes that someone asks to add."""
     notes: list[str] = field(default_factory=list)
 
     @cached_property

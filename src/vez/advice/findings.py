@@ -72,6 +72,19 @@ class Outcome(Struct, kw_only=True):
     fewest: list[Need]
 
 
+class Request(Struct, kw_only=True):
+    """The nodes that someone asks to add, under today's policy."""
+
+    flavor: str
+    nodes: int
+    gpus: int
+    monthly_cost: float | None
+    met: bool
+    targets: list[Standing]
+    never_ran: int
+    waiting_gpu_hours: float
+
+
 def waiting(study: Study) -> Waiting | None:
     """Each cause gets the waiting that goes when it is taken away. A step that adds waiting gets none."""
     case, trials = study.case, study.trials
@@ -111,6 +124,22 @@ def outcomes(study: Study) -> list[Outcome]:
             )
         )
     return found
+
+
+def request(study: Study) -> Request | None:
+    case, setting = study.case, study.requested
+    if not (setting and (trial := study.trials.get(setting))):
+        return None
+    return Request(
+        flavor=setting.flavor,
+        nodes=setting.added,
+        gpus=setting.added * case.flavors[setting.flavor].gpus_per_node,
+        monthly_cost=case.monthly_cost(setting.flavor, setting.added),
+        met=trial.met,
+        targets=standings(study, setting),
+        never_ran=trial.never_ran,
+        waiting_gpu_hours=trial.waiting_gpu_hours,
+    )
 
 
 def standings(study: Study, setting: Setting) -> list[Standing]:

@@ -17,7 +17,7 @@ from vez.cost.windows import Windows
 from vez.errors import UserError
 from vez.objectives import Objectives, Subject
 from vez.simulator import manifests
-from vez.simulator.cluster import Cluster
+from vez.simulator.cluster import MAX_NODES, Cluster
 from vez.simulator.inputs import Inputs, refuse_queue_flags
 from vez.simulator.presets import SHARED
 from vez.simulator.replay import Conditions
@@ -60,6 +60,7 @@ class Today:
     preempt: bool
     strict_fifo: bool
     speeds: dict[str, float]
+    add_nodes: str | None
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,7 @@ def gather(
         classes=classes,
         has_policy=now.policy == "vez" if now.policy else bool(case.today.all(Policy)),
         prices=_prices(case, prices, nodes),
+        request=None if now.add_nodes is None else _request(now.add_nodes, case),
         notes=notes,
     )
     warnings = [line for source in (*asked, prices.source) if source for line in source.warnings()]
@@ -165,6 +167,19 @@ def _prices(case: Case, prices: Prices, nodes: Mapping[str, set[str]]) -> dict[s
             )
     found = {name: prices.gpu_hour(name, nodes.get(name, ())) for name in case.flavors}
     return {name: price for name, price in found.items() if price is not None}
+
+
+def _request(text: str, case: Case) -> tuple[str, int]:
+    flavor, _, count = (part.strip() for part in text.rpartition("="))
+    most, (first, *others) = MAX_NODES - len(case.today.gpus), case.layout.flavors
+    if not (re.fullmatch("[0-9]{1,9}", count) and 1 <= int(count) <= most):
+        raise UserError(f"--add-nodes {show(text)} is not from 1 to {most:,} nodes; write it like 4 or {first}=4")
+    if flavor not in case.flavors and (flavor or others):
+        raise UserError(
+            f"--add-nodes: write FLAVOR={count} with {alternatives(case.flavors)}, "
+            "or give a new flavor a --speed and a --gpu-price"
+        )
+    return flavor or first, int(count)
 
 
 def unused_prices(gathered: Gathered, served_on: set[str | None]) -> list[str]:

@@ -24,6 +24,7 @@ class Report(Struct, kw_only=True):
     waiting: findings.Waiting | None
     recorded_reasons: dict[str, float]
     options: list[findings.Outcome]
+    request: findings.Request | None
     objectives: list[Judgement]
     """Each class of job under today's policy, and each measured service as it runs today."""
     serving: list[Serving]
@@ -55,6 +56,7 @@ def build(
         waiting=findings.waiting(study),
         recorded_reasons=case.past.reasons,
         options=options,
+        request=findings.request(study),
         objectives=[*of_jobs, *of_services],
         serving=serving,
         match=trust.match(case, today.fates) if today else None,

@@ -27,7 +27,8 @@ class Study:
         """Each setting is rid of one more cause of waiting."""
         self.reshaped = self.ladder["order"]._replace(services=True)
         """All that can be done while the services stay."""
-        self.whole = [*self.options.values(), *self.ladder.values(), self.reshaped]
+        self.requested = self.today.on(*case.request) if case.request else None
+        self.whole = [*self.options.values(), *self.ladder.values(), self.reshaped, *filter(None, [self.requested])]
         """Their figures are reported, so they are played to the end."""
         self._objections: list[str] | None = None
 

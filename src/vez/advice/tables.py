@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from vez.advice.findings import Need, Outcome, Standing, Waiting
+from vez.advice.findings import Need, Outcome, Request, Standing, Waiting
 from vez.advice.report import Report
 from vez.advice.serving import Serving
 from vez.advice.study import Cause, Option
+from vez.advice.verdict import at_price, more_nodes
 from vez.objectives import table as judgements
 from vez.reports.tables import UNKNOWN, Table, amount, figure, hours, percent
 
@@ -36,13 +37,26 @@ def causes(waiting: Waiting) -> Table:
 
 def summary(report: Report) -> list[str]:
     """What stands below the headline."""
-    said = [*report.verdict.reasons]
+    said = [*report.verdict.reasons, *_of_the_request(report)]
     if report.waiting and (main := report.waiting.main_cause):
         share = next(each.percent for each in report.waiting.causes if each.cause == main)
-        said.append(f"The largest cause of today's waiting is {CAUSES[main][0].lower()}, with {percent(share)}.")
+        what = "the waiting that the targets allow" if report.options[0].met else "today's waiting"
+        said.append(f"The largest cause of {what} is {CAUSES[main][0].lower()}, with {percent(share)}.")
     goals = "; ".join(f"{each.name}, {_value(each, each.goal)}" for each in report.options[0].targets[:_GOALS_NAMED])
     more = ", and others" * (len(report.options[0].targets) > _GOALS_NAMED)
-    return [*said, *map(serving_advice, report.serving), trust(report), f"The targets: {goals}{more}."]
+    return [*said, f"The targets: {goals}{more}.", *map(serving_advice, report.serving), trust(report)]
+
+
+def _of_the_request(report: Report) -> list[str]:
+    if not (asked := report.request) or report.verdict.action == "none":
+        return []
+    today = report.options[0]
+    outcome = f"{'still ' * (asked.met == today.met)}{'meet' if asked.met else 'miss'}"
+    return [
+        f"The request is for {more_nodes(asked.flavor, asked.nodes, asked.gpus)}{at_price(asked.monthly_cost)}. "
+        f"With it today's policy would {outcome} the targets, and the waiting would go from "
+        f"{amount(today.waiting_gpu_hours)} to {amount(asked.waiting_gpu_hours)} GPU-hours."
+    ]
 
 
 def reasons(report: Report) -> Table:
@@ -57,7 +71,7 @@ def distinct(report: Report) -> list[Outcome]:
 
 
 def targets(report: Report) -> Table:
-    options = distinct(report)
+    options: list[Outcome | Request] = [*distinct(report), *filter(None, [report.request])]
     rows = [
         [_named(goal), _value(goal, goal.goal), *(_standing(each.targets[at]) for each in options)]
         for at, goal in enumerate(options[0].targets)
@@ -70,7 +84,8 @@ def targets(report: Report) -> Table:
         for each in report.options
         if each.same_as
     ]
-    header = ["Target", "Goal", *(OPTIONS[each.name][0] for each in options)]
+    header = ["Target", "Goal", *(OPTIONS[each.name][0] for each in distinct(report))]
+    header += [f"Today's, +{report.request.gpus:,} GPUs"] if report.request else []
     return Table("The targets on today's fleet", header, rows, " ".join(same))
 
 
@@ -105,7 +120,11 @@ def fewest(report: Report) -> Table:
         for name, need in needs(report)
     ]
     header = ["Option", "Nodes today", "Met with", "Missed with", "GPUs", "Cost a month", "A week needs"]
-    note = "" if report.finished else "Time ran out before every search was finished; --max-time gives more."
+    note = "GPUs and cost are the difference from today."
+    note += " The last column runs from the quietest week to the busiest." * any(
+        need.weeks for _, need in needs(report)
+    )
+    note += " Time ran out before every search was finished; --max-time gives more." * (not report.finished)
     return Table("The fewest nodes that meet the targets", header, rows, note)
 
 
@@ -116,6 +135,7 @@ def match(report: Report) -> Table | None:
     rows = [
         ["Mean wait", *(hours(each.mean_h) for each in sides)],
         ["95% wait at most", *(hours(each.p95_h) for each in sides)],
+        ["Longest wait", *(hours(each.max_h) for each in sides)],
         ["Jobs that waited over 5 min", *(percent(each.waited_percent) for each in sides)],
     ]
     return Table("The replay against the record", ["Until the first start", "Recorded", "Replayed"], rows)
@@ -123,7 +143,7 @@ def match(report: Report) -> Table | None:
 
 def trust(report: Report) -> str:
     if not (found := report.match):
-        why = "time ran out" if report.options[0].met is None else "the input does not say when jobs started"
+        why = "time ran out" if report.options[0].met is None else "no job has both its arrival and its start on record"
         return f"The replay was not checked against real waits, since {why}."
     how = "is close to" if found.close else "is far from"
     return (

@@ -22,6 +22,7 @@ SLACK = 300
 class Waits(Struct):
     mean_h: float
     p95_h: float
+    max_h: float
     waited_percent: float
     """The jobs that waited for more than five minutes."""
 
@@ -92,4 +93,4 @@ def _mismatches(case: Case, fates: Sequence[Fate]) -> list[str]:
 def _waits(fates: Sequence[Fate]) -> Waits:
     waits = sorted(each.first_wait for each in fates)
     p95 = waits[math.ceil(0.95 * len(waits)) - 1]
-    return Waits(fmean(waits) / HOUR, p95 / HOUR, 100 * fmean(wait > SLACK for wait in waits))
+    return Waits(fmean(waits) / HOUR, p95 / HOUR, waits[-1] / HOUR, 100 * fmean(wait > SLACK for wait in waits))

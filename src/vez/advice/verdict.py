@@ -75,7 +75,7 @@ def _short(study: Study, option: Option, setting: Setting) -> Verdict:
     """No option meets the targets on today's fleet."""
     purchase, ladder = _purchase(study, option, setting), study.ladder
     changes = "" if option == "today" else _changes(study, option)
-    nodes = f"{_nodes(study, setting)}{_price(purchase)}"
+    nodes = f"{_nodes(study, setting)}{at_price(purchase.monthly_cost)}"
     order = nodes + (changes and f", provided that you {changes}")
     if study.trials[ladder["quota"]].met:
         headline = "Buy nothing: today's fleet meets your targets if you pool the quotas and change nothing else."
@@ -118,7 +118,10 @@ def _unchanged(study: Study) -> tuple[Purchase | None, str]:
     if not (found := study.cheapest("today")):
         return None, "With today's policy, no fleet that was replayed meets the targets."
     purchase, most = _purchase(study, *found), "" if settled else "up to "
-    return purchase, f"With today's policy you would need {most}{_nodes(study, found[1])}{_price(purchase)}."
+    return (
+        purchase,
+        f"With today's policy you would need {most}{_nodes(study, found[1])}{at_price(purchase.monthly_cost)}.",
+    )
 
 
 def _with_more_demand(study: Study, verdict: Verdict, subject: str) -> str:
@@ -150,10 +153,13 @@ def _purchase(study: Study, option: Option, setting: Setting) -> Purchase:
 
 
 def _nodes(study: Study, setting: Setting) -> str:
-    gpus = setting.added * study.case.flavors[setting.flavor].gpus_per_node
-    sort = "" if setting.flavor == SHARED else f" of {setting.flavor}"
-    return f"{setting.added:,} more node{'s' * (setting.added != 1)}{sort} ({gpus:,} GPU{'s' * (gpus != 1)})"
+    return more_nodes(setting.flavor, setting.added, setting.added * study.case.flavors[setting.flavor].gpus_per_node)
 
 
-def _price(purchase: Purchase) -> str:
-    return "" if purchase.monthly_cost is None else f", at {amount(purchase.monthly_cost)} a month"
+def more_nodes(flavor: str, nodes: int, gpus: int) -> str:
+    sort = "" if flavor == SHARED else f" of {flavor}"
+    return f"{nodes:,} more node{'s' * (nodes != 1)}{sort} ({gpus:,} GPU{'s' * (gpus != 1)})"
+
+
+def at_price(monthly_cost: float | None) -> str:
+    return "" if monthly_cost is None else f", at {amount(monthly_cost)} a month"

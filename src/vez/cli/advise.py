@@ -31,11 +31,25 @@ _READING = (*replay.HINTED, "critical_gpus")
 _CONDITIONS = ("checkpoint", "restart", "startup", "termination", "placement", "priorities")
 
 
+class _Wait(click.ParamType[float]):
+    """Whoever writes a bare 4 hardly means seconds."""
+
+    name = "duration"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        seconds = options.DURATION.convert(value, param, ctx)
+        if seconds and value.strip()[-1].isdecimal() and ":" not in value:
+            self.fail(f"{value[:40]!r} has no unit; write it like 30m or 4h", param, ctx)
+        return seconds
+
+
 @click.command(cls=sections.Command)
 @replay.inputs
 @options.group(
     "today",
     gathering.Today,
+    heading("The fleet"),
+    click.option("--add-nodes", metavar="[FLAVOR=]N", help="A request for more nodes: say what they would change."),
     heading("The jobs"),
     click.option("--history", type=options.FILE, help="A file of vez observe, in place of a trace and a fleet."),
     click.option("--since", metavar="TIME", help="With --history: a date, or a duration back from its end, like 30d."),
@@ -53,10 +67,10 @@ _CONDITIONS = ("checkpoint", "restart", "startup", "termination", "placement", "
 @options.group(
     "targets",
     gathering.Targets,
-    click.option("--mean-wait", type=options.DURATION, help="The mean wait.  [default: 1h, if no other is set]"),
-    click.option("--p95-wait", type=options.DURATION, help="95% of the jobs wait no longer."),
-    click.option("--max-wait", type=options.DURATION, help="No job waits longer."),
-    click.option("--critical-wait", type=options.DURATION, help="The mean wait of jobs above the lowest priority."),
+    click.option("--mean-wait", type=_Wait(), help="The mean wait.  [default: 1h, if no other is set]"),
+    click.option("--p95-wait", type=_Wait(), help="95% of the jobs wait no longer."),
+    click.option("--max-wait", type=_Wait(), help="No job waits longer."),
+    click.option("--critical-wait", type=_Wait(), help="The mean wait of jobs above the lowest priority."),
     click.option("--deadlines-met", type=Number(0, 1), metavar="SHARE", help="Such as 0.95 of them."),
 )
 @click.option("--objectives", type=options.FILE, help="The targets of each class of job and each service.")
@@ -102,7 +116,7 @@ def advise(
     meet your targets under each. It exits with 1 if it can give no verdict.
 
     \b
-      vez advise sacct.txt --nodes 120 --gpus-per-node 8 --p95-wait 4h --gpu-price 2.5 --html advice.html
+      vez advise sacct.txt --nodes 12 --gpus-per-node 8 --add-nodes 4 --max-wait 12h --gpu-price 2.5 --html advice.html
       vez advise --history vez.db --objectives objectives.yaml --prometheus http://localhost:9090
     """
     if [bool(inputs.trace), inputs.generated, bool(today.history)].count(True) != 1:

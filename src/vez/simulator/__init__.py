@@ -5,5 +5,5 @@
   stands in for kube-scheduler.
 - `figures` and `occupancy` measure the runs, and `tables` and `page` show the result.
 - `ladder` has the clusters that are compared, and `parallel` replays them side by side.
-`inputs` makes the trace and the clusters from what a user gives.
+- `inputs` makes the trace and the clusters from what a user gives.
 """
