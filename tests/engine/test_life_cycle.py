@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.engine.world import FAIR, GPU, HOST, World, manifest, model, node, pods, quota, reserve
+from tests.engine.world import FAIR, GPU, HOST, World, booked_on, manifest, model, node, pods, quota, reserve
 from vez.engine import Engine
 from vez.engine.spec import Timing
 
@@ -46,7 +46,7 @@ def test_a_workload_can_shrink_to_nothing_and_be_restored_and_queued_so():
     world.edit("job", pod_sets=(pods(0, 8, min_count=1),))
     copy = Engine.of(world.engine.snapshot())
     copy.check()
-    assert copy.booked_on("a1") == world.engine.booked_on("a1") == []
+    assert booked_on(copy, "a1") == booked_on(world.engine, "a1") == []
     assert copy.cluster_queue_status("q").usage == {("gpu", GPU): 0}
     del world.running["job"]
     world.engine.release("job")
@@ -61,7 +61,7 @@ def test_rebooking_by_rack_stays_with_the_pods_that_are_bound():
     world.submit("job", "q", pods(2, 8))
     world.engine.set_pod("p", "a3", ((GPU, 8),), "job")
     world.rebook("job", shrunk(world.running["job"], 1, domains=((("b1", "r1"), 1),)))
-    assert [world.engine.booked_on(name) for name in ("a1", "a2", "a3")] == [[], [], ["job"]]
+    assert [booked_on(world.engine, name) for name in ("a1", "a2", "a3")] == [[], [], ["job"]]
     assert world.engine.replace_node("job", "a3") is None
 
 
@@ -76,9 +76,9 @@ def test_a_replacement_takes_the_rank_of_the_failed_node_within_the_required_rac
     else:
         taints = [{"key": "broken", "effect": "NoExecute"}] * (failure == "tainted")
         world.apply(node("b2", rack="b", ready=bool(taints), taints=taints))
-    assert world.engine.booked_on("b2") == ["job"]
+    assert booked_on(world.engine, "b2") == ["job"]
     assert hosts(world.replace_node("job", "b2")) == [("b1", 1), ("b4", 1), ("b3", 1)]
-    assert world.engine.booked_on("b2") == []
+    assert booked_on(world.engine, "b2") == []
     world.apply(node("b2", rack="b", ready=False))
     before = world.engine.snapshot()
     assert world.replace_node("job", "b1") is None

@@ -1,10 +1,15 @@
 """The Policy on a fleet of four nodes of 8 GPUs."""
 
+import re
 from itertools import count
+from pathlib import Path
 
+import msgspec
 import pytest
+import yaml
 
 from tests.engine.world import World, manifest, model, node, pods
+from vez.api.policy import PolicySpec
 from vez.engine.spec import Timing
 
 HOUR = 3600
@@ -323,3 +328,18 @@ def test_what_was_learnt_survives_a_restart():
     run(world, "light", pods(4, 8), 1.5)
     assert world.finish("filler") == {"light"}
     assert [50 * HOUR] in world.engine.memory().durations.values()
+
+
+def defaults(model, prefix=""):
+    for field in msgspec.structs.fields(model):
+        value = getattr(model, field.name)
+        if isinstance(value, msgspec.Struct):
+            yield from defaults(value, f"{field.encode_name}.")
+        else:
+            yield prefix + field.encode_name, value
+
+
+def test_the_reference_has_every_field_with_its_default():
+    page = (Path(__file__).parents[2] / "docs/reference/policy.md").read_text()
+    rows = re.findall(r"^\| `([\w.]+)` \| (?:`(.+?)`|unset) \|", page, re.MULTILINE)
+    assert {name: yaml.safe_load(default) for name, default in rows} == dict(defaults(PolicySpec()))

@@ -13,6 +13,7 @@ from tests.engine.world import (
     GPU,
     HOST,
     World,
+    booked_on,
     boost,
     manifest,
     model,
@@ -302,7 +303,7 @@ class TroubledWorld(RandomWorld):
         key = self.dice.choice(sorted(self.running))
         before = by_rank(self.running[key])
         failed = self.dice.choice(before or ["n0"])
-        assert (key in self.engine.booked_on(failed)) == bool(before)
+        assert (key in booked_on(self.engine, failed)) == bool(before)
         if admission := self.engine.replace_node(key, failed):
             self.running[key] = admission
             for old, new in zip(before, by_rank(admission), strict=True):

@@ -62,6 +62,12 @@ def amounts(requests):
     return tuple(sorted((name, quantity.to_units(name, amount)) for name, amount in requests.items()))
 
 
+def booked_on(engine, name):
+    """The workloads that have pods booked on a node."""
+    found = engine._fleet.find(name)
+    return [key for key, amounts in found.booked.items() if amounts["pods"]] if found else []
+
+
 class World:
     def __init__(self, settings=CLASSIC, prompt=True):
         """Unless `prompt`, an evicted workload keeps its quota until `stop`."""

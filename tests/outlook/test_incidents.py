@@ -58,6 +58,15 @@ def test_a_boost_counts_only_if_room_comes_before_it_ends():
     assert starts(world) == {"first": 2, "job": 3}
 
 
+def test_a_report_has_the_priority_that_counts_and_not_that_of_a_boost():
+    world = cluster()
+    world.apply(manifest("Policy", "limits", limits={"priorityClasses": [{"name": "critical"}]}), boost("lucky", HOUR))
+    world.submit("bold", "q", 8, priority=100, priority_class="critical")
+    world.submit("lucky", "q", 8, priority=5)
+    [found] = outlook.reports(world.engine.snapshot(), {})
+    assert {job.name: job.priority for job in found.jobs} == {"bold": 0, "lucky": 5}
+
+
 def test_a_long_backoff_is_waited_out():
     world = cluster(policy=False)
     world.submit("job", "q", 8, backoff_until=100 * HOUR)

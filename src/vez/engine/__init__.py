@@ -2,12 +2,11 @@
 
 Start with `engine.Engine` for what goes in and out, and with `scheduler.Scheduler.cycle` for how it decides.
 
-doors         spec, reasons, snapshot, census    the plain values that callers see
-              intake                             passes each of the cluster's objects on to its package
-state         queues/, nodes/, workloads/        quota, room, and who holds them
-a cycle       waiting/, admission/, preemption/  who is next, how it could start, and whom it evicts
-time          policy/, holds/                    what a Policy and Reservations add to Kueue's rules
-proof         invariants                         recomputes every derived figure, for the tests
+- `spec`, `reasons`, `snapshot` and `census` are the plain values that callers see. `intake` takes objects in.
+- `queues/`, `nodes/` and `workloads/` are the state: quota, room, and who holds them.
+- `waiting/`, `admission/` and `preemption/` make a cycle: who is next, how it could start, and whom it evicts.
+- `policy/` and `holds/` are what a Policy and Reservations add to Kueue's rules.
+- `invariants` recomputes every derived figure, for the tests.
 """
 
 from vez.engine.engine import Engine

@@ -335,12 +335,6 @@ class Engine:
         """What one of its pods counts for against quota, after exclusions and transformations."""
         return self._nominator.charges.charged(pod_set.requests)
 
-    def booked_on(self, node: str) -> list[str]:
-        """The admitted workloads that have pods booked on the node, without those that are being evicted."""
-        found = self._fleet.find(node)
-        booked = found.booked if found else {}
-        return [key for key, amounts in booked.items() if amounts["pods"] and self._in_state(key, State.ADMITTED)]
-
     def blocking_pods(self, key: str) -> list[str]:
         """The terminating pods that must be gone before this workload's pods can all be bound."""
         workload = self._in_state(key, State.ADMITTED)

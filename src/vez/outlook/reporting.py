@@ -103,7 +103,7 @@ class Outlook:
             workload_uid=key,
             running=runs(entry),
             gpus=entry.spec.gpus,
-            priority=entry.spec.priority,
+            priority=min(entry.spec.priority, standing.priority),  # Less for a class that it may not use.
             team=standing.team,
             position=forecast.position,
             reason=report.Cause(kind=reason.kind, message=str(reason)[:_MAX_MESSAGE]) if reason else None,
