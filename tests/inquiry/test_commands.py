@@ -19,6 +19,7 @@ import pytest
 import yaml
 
 from tests.inquiry.support import ROOT, User, jobs, kubectl, service_account, start_job, until
+from vez.api import names, pods
 from vez.sandbox import fleet
 from vez.sandbox.control_plane import ControlPlane
 
@@ -330,6 +331,51 @@ def test_a_job_without_a_workload_says_why(sandbox: ControlPlane, researcher: Us
     start_job(sandbox, "vision", "classless", priority="platinum")
     until(lambda: "platinum" in researcher("why", "classless").out)
     assert researcher("queue").row("classless").endswith("unknown no workload")
+
+
+def test_pods_and_services_go_by_any_of_their_names(sandbox: ControlPlane, admin: User) -> None:
+    spec = {"containers": [{"name": "main", "image": "x", "resources": {"limits": {fleet.GPU: 8}}}]}
+    queued = {names.QUEUE_LABEL: "gpus", "sweep": "mixed"}
+
+    def pod(name: str, labels: dict, annotations: dict) -> dict:
+        metadata = {"name": name, "labels": labels, "annotations": annotations}
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec | {"restartPolicy": "Never"}}
+
+    def service(kind: str, name: str) -> dict:
+        template = {"metadata": {"labels": {"app": name}}, "spec": spec}
+        body = {"replicas": 2, "selector": {"matchLabels": {"app": name}}, "template": template}
+        return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "labels": queued}, "spec": body}
+
+    objects = [
+        pod("notebook", queued, {"vez.dev/expected-duration": "1h", "vez.dev/deadline": "999h"}),
+        pod("half", {names.QUEUE_LABEL: "gpus", pods.GROUP_NAME: "pair"}, {pods.GROUP_SIZE_ANNOTATION: "2"}),
+        pod("mistyped", {names.QUEUE_LABEL: "gpu"}, {}),
+        pod("loose", {}, {}),
+        service("Deployment", "chat"),
+        service("StatefulSet", "shards"),
+    ]
+    kubectl(sandbox, "create", "-n", "vision", "-f", "-", stdin=yaml.safe_dump_all(objects))
+
+    def why(name: str) -> str:
+        return "".join(admin("why", name, "-n", "vision")[1:])
+
+    until(lambda: "after a run of 1h (declared).\nDeadline: " in why("notebook"))
+    until(lambda: why("deployment/chat").startswith("pod/chat-"))
+    until(lambda: why("shards-0").startswith("statefulset/shards has waited"))
+    until(lambda: "did you mean gpus?\n" in why("mistyped"))
+    assert jobs(admin, "-A", "-l", "sweep=mixed").keys() == {"notebook", "shards"}
+    assert "Its group has 1 of its 2 pods." in why("half")
+    assert why("loose") == f"vez: pod/loose is in no queue, since it lacks the label {names.QUEUE_LABEL}\n"
+    its_pod = kubectl(sandbox, "get", "pods", "-n", "vision", "-l", "job-name=pretrain", "-o", "name").split()[0]
+    assert why(its_pod).startswith("pretrain runs on 32 GPUs")
+
+
+def test_a_job_in_no_queue_and_a_queue_that_is_inactive_are_named(sandbox: ControlPlane, admin: User) -> None:
+    start_job(sandbox, "vision", "stray", queue=None)
+    assert "vez does not manage it.\nIt is in no queue, since it lacks the label" in admin("why", "vision/stray").out
+    kubectl(sandbox, "patch", "clusterqueue", "speech", "--type=merge", "-p", '{"spec": {"stopPolicy": "Hold"}}')
+    until(lambda: "ClusterQueue speech is inactive" in admin("usage").err)
+    assert admin("usage", "-n", "vision").err == ""
 
 
 def test_without_a_current_report_the_workload_gives_the_reason(sandbox: ControlPlane, researcher: User) -> None:

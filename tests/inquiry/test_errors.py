@@ -17,6 +17,7 @@ from vez.sandbox.control_plane import ControlPlane
     [
         ("queue -n a/b", "is not a namespace"),
         ("queue --wach", "--watch"),
+        ("que", "Did you mean 'queue'?"),
         ("why", "Missing argument 'JOB'"),
         ("why ../../x", "is not a namespace"),
         ("submit", "Missing option '--image'"),

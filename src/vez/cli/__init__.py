@@ -3,6 +3,7 @@
 A command's module is imported only when it runs, so that `vez --help` stays instant.
 """
 
+import difflib
 import importlib
 import sys
 
@@ -53,7 +54,7 @@ _COMMANDS = {
         "manifests": "Print what installs vez in a cluster, for kubectl apply.",
         "migrate": "Hand a cluster over from Kueue, or back, with its jobs still running.",
         "uninstall": "Take vez's finalizers, gates and webhooks out of a cluster, and keep its queues.",
-        "controller": "Decide which Jobs of a cluster run, where, and which give way.",
+        "controller": "Decide which jobs of a cluster run, where, and which give way.",
     },
 }
 _LEADING_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
@@ -68,6 +69,16 @@ class _Commands(click.Group):
             return None
         command: click.Command = getattr(importlib.import_module(f"vez.cli.{cmd_name}"), cmd_name)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Click's own guesses only among commands that are loaded."""
+        known = self.list_commands(ctx)
+        guesses = [] if args[0] in known or ctx.resilient_parsing else difflib.get_close_matches(args[0], known, n=1)
+        if guesses:
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {guesses[0]!r}?")
+        return super().resolve_command(ctx, args)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """As with kubectl, the flags that say where to look may come before the command."""

@@ -16,7 +16,7 @@ from vez.advice.study import Study
 from vez.cli import options, output
 from vez.cli.flags import replay, sections
 from vez.cli.flags.sections import heading
-from vez.cli.flags.serving import Number, need_options
+from vez.cli.flags.serving import need_options
 from vez.cli.flags.sources import source_options
 from vez.cli.text import plain
 from vez.errors import UserError
@@ -71,7 +71,7 @@ class _Wait(click.ParamType[float]):
     click.option("--p95-wait", type=_Wait(), help="95% of the jobs wait no longer."),
     click.option("--max-wait", type=_Wait(), help="No job waits longer."),
     click.option("--critical-wait", type=_Wait(), help="The mean wait of jobs above the lowest priority."),
-    click.option("--deadlines-met", type=Number(0, 1), metavar="SHARE", help="Such as 0.95 of them."),
+    click.option("--deadlines-met", type=options.Number(0, 1), metavar="SHARE", help="Such as 0.95 of them."),
 )
 @click.option("--objectives", type=options.FILE, help="The targets of each class of job and each service.")
 @heading("Prices and busy time")

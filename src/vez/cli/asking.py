@@ -55,11 +55,14 @@ _WHERE = (
     click.option(
         "-n",
         "--namespace",
+        metavar="NAME",
         callback=lambda _, __, name: check_namespace(name),
         shell_complete=completion.namespaces,
         help="Use this namespace instead of the context's.",
     ),
-    click.option("--context", shell_complete=completion.contexts, help="Use this context of the kubeconfig."),
+    click.option(
+        "--context", metavar="NAME", shell_complete=completion.contexts, help="Use this context of the kubeconfig."
+    ),
     click.option("--kubeconfig", type=options.FILE, help="Use this file instead of $KUBECONFIG."),
 )
 ALL = click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")

@@ -14,8 +14,8 @@ from vez import objectives
 from vez.cli import layout, options, output
 from vez.cli.flags import sections, serving, shortcuts
 from vez.cli.flags.sections import heading
-from vez.cli.flags.serving import Number
 from vez.cli.flags.sources import busy_options
+from vez.cli.options import Number
 from vez.cli.text import plain
 from vez.serving import judging, saved, summary
 from vez.serving.asked import Asked

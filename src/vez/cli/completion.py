@@ -36,7 +36,7 @@ def _names_of(*wanted: Kind[Any]) -> Completer:
     return complete
 
 
-jobs = _names_of(kinds.JOB, *frameworks.JOB_KINDS)
+jobs = _names_of(kinds.JOB, *frameworks.JOB_KINDS, *frameworks.SERVICE_KINDS)
 queues = _names_of(kinds.LOCAL_QUEUE)
 namespaces = _names_of(kinds.NAMESPACE)
 priorities = _names_of(kinds.WORKLOAD_PRIORITY_CLASS)

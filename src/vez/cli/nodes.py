@@ -34,7 +34,7 @@ class _Domain(NamedTuple):
 
 
 @click.command()
-@click.option("-l", "--selector", default="", help="Only nodes with these labels, as in pool=a100.")
+@click.option("-l", "--selector", metavar="LABELS", default="", help="Only nodes with these labels, as in pool=a100.")
 @asking.flags(asking.WATCH)
 def nodes(selector: str, flags: asking.Flags) -> None:
     """Draw the blocks and racks, with their free, held and stranded GPUs.

@@ -19,7 +19,9 @@ _STATE_STYLES = {"Running": "green", "Waiting": "yellow", "Failed": "red", "Succ
 
 
 @click.command()
-@click.option("-l", "--selector", default="", help="Only jobs with these labels, as in sweep=lr,size!=small.")
+@click.option(
+    "-l", "--selector", metavar="LABELS", default="", help="Only jobs with these labels, as in sweep=lr,size!=small."
+)
 @asking.flags(asking.ALL, asking.WATCH)
 def queue(selector: str, flags: asking.Flags) -> None:
     """List running and waiting jobs, with their positions, expected starts and deadlines.

@@ -65,16 +65,33 @@ def _quantity(_: click.Context, __: click.Parameter, text: str | None) -> str | 
     "order",
     Order,
     click.argument("name", required=False),
-    click.option("--image", required=True, help="The container image."),
-    click.option("--queue", shell_complete=completion.queues, help="The LocalQueue, if the namespace has several."),
-    click.option("--gpus", type=click.IntRange(0, 1024), default=1, show_default=True, help="GPUs for each pod."),
+    click.option("--image", metavar="IMAGE", required=True, help="The container image."),
     click.option(
-        "--pods", type=click.IntRange(1, 100_000), default=1, show_default=True, help="Pods that start together."
+        "--queue",
+        metavar="NAME",
+        shell_complete=completion.queues,
+        help="The LocalQueue, if the namespace has several.",
     ),
-    click.option("--cpu", callback=_quantity, help="Cores for each pod, like 8 or 500m."),
-    click.option("--memory", callback=_quantity, help="Memory for each pod, like 64Gi."),
+    click.option(
+        "--gpus", metavar="N", type=click.IntRange(0, 1024), default=1, show_default=True, help="GPUs for each pod."
+    ),
+    click.option(
+        "--pods",
+        metavar="N",
+        type=click.IntRange(1, 100_000),
+        default=1,
+        show_default=True,
+        help="Pods that start together.",
+    ),
+    click.option("--cpu", metavar="AMOUNT", callback=_quantity, help="Cores for each pod, like 8 or 500m."),
+    click.option("--memory", metavar="AMOUNT", callback=_quantity, help="Memory for each pod, like 64Gi."),
     click.option("--duration", type=options.DURATION, callback=_duration, help="How long it should take, like 90m."),
-    click.option("--deadline", callback=_deadline, help="When it should have ended: 36h, or 2030-01-31T18:00:00Z."),
+    click.option(
+        "--deadline",
+        metavar="TIME",
+        callback=_deadline,
+        help="When it should have ended: 36h, or 2030-01-31T18:00:00Z.",
+    ),
     click.option(
         "--topology", metavar="LEVEL", help="Keep all pods within one of these, like rack or its whole label."
     ),

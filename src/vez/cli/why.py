@@ -8,7 +8,8 @@ from rich.text import Text
 from vez.cli import asking, completion
 from vez.cli.layout import OUTLOOK_STYLES, line, prose
 from vez.inquiry import sentences
-from vez.inquiry.explanation import Explanation, explanation, kind_named
+from vez.inquiry.explanation import Explanation, explanation
+from vez.inquiry.finding import kind_named
 from vez.inquiry.states import NOT_REPORTED
 from vez.inquiry.wording import Clock
 
@@ -26,8 +27,8 @@ def _job(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
 def why(job: str, flags: asking.Flags) -> None:
     """Say why a job waits, who is ahead of it, and what would start it sooner.
 
-    JOB is the name of a job of any kind or of a Workload, or KIND/NAME, or NAMESPACE/NAME. Each suggestion was tried on
-    a copy of the engine.
+    JOB is the name of a job of any kind, of one of its pods or of its Workload, or KIND/NAME, or NAMESPACE/NAME. Each
+    suggestion was tried on a copy of the engine.
     """
     asking.answer(flags, lambda reader: explanation(reader, flags.scope(reader), job), _draw)
 
@@ -41,7 +42,7 @@ def account(found: Explanation) -> Iterator[Text]:
     """All but the headline."""
     job, clock = found.job, Clock(found.now)
     if job.reason:
-        yield from prose(f"{clock.retell(job.reason.message)}.")
+        yield from prose(sentences.reason(job.reason, clock))
         if job.unknown == NOT_REPORTED and job.waited_seconds:
             yield from prose("That is what its Workload says, and the numbers may be old.", "dim")
     if found.eviction:
@@ -60,6 +61,6 @@ def account(found: Explanation) -> Iterator[Text]:
         yield line("To start sooner:", "bold")
         for each in found.suggestions:
             yield from prose(sentences.suggestion(each, clock), indent="  ")
-    elif found.suggestions is not None and job.reason:
+    elif found.suggestions is not None and job.reason and job.start:
         yield line()
         yield from prose("Fewer pods, a looser topology or a declared duration would not start it sooner.", "dim")

@@ -5,6 +5,7 @@
     cluster    the engine's snapshot, for a reader who may see everything
     survey     the best account of the jobs: from that engine, or else from the reports
     states     one job, from its objects and that account
+    finding    the job that a name stands for
     answers    listing (queue), explanation (why), usage, floor (nodes), order and submission, change (diff)
     words      wording and sentences, which the terminal and the dashboard share
 

@@ -7,7 +7,8 @@ from typing import get_args
 
 from msgspec import Struct
 
-from vez.api import frameworks, kinds, times
+from vez.api import frameworks, kinds, pods, times
+from vez.controller.jobs import SERVICES
 from vez.inquiry import states, survey
 from vez.inquiry.reading import Reader
 from vez.inquiry.records import Record
@@ -48,11 +49,12 @@ async def listing(reader: Reader, namespace: str | None, selector: str = "") -> 
 
 
 async def _selected(reader: Reader, namespace: str | None, selector: str, among: list[Record]) -> list[Record]:
-    """By a job's own labels, or by its Workload's where the job is not in sight."""
-    uids = {each.metadata.uid for each in await reader.list(kinds.JOB, namespace, selector)}
-    uids |= {each.metadata.uid for each in await reader.list(kinds.WORKLOAD, namespace, selector)}
-    others = await asyncio.gather(*(reader.list_if_allowed(kind, namespace, selector) for kind in frameworks.JOB_KINDS))
-    uids |= {each.metadata.uid for found in others for each in found}
+    """By the labels of a job or of its queued pods, or by its Workload's where the job is not in sight."""
+    uids = {each.metadata.uid for each in await reader.list(kinds.WORKLOAD, namespace, selector)}
+    labelled = (kinds.JOB, *frameworks.JOB_KINDS, *(adapter.kind for adapter in SERVICES))
+    lists = [reader.list_if_allowed(kind, namespace, selector) for kind in labelled]
+    lists.append(reader.list_if_allowed(kinds.POD, namespace, f"{selector},{pods.MANAGED_LABEL}=true"))
+    uids |= {each.metadata.uid for found in await asyncio.gather(*lists) for each in found}
     return [each for each in among if (each.job.metadata.uid if each.job else each.key) in uids]
 
 

@@ -48,7 +48,7 @@ class Reader:
         try:
             pages = [page async for page in self.client.pages(kind, namespace, labels=labels, fields=fields)]
         except kube.NotFound:
-            if kind in kinds.VEZ_KINDS or kind in frameworks.JOB_KINDS:
+            if kind in (*kinds.VEZ_KINDS, *frameworks.JOB_KINDS, frameworks.LEADER_WORKER_SET):
                 return []  # Kueue's cluster has none of ours, and any cluster may lack an operator.
             raise UserError(
                 f"the cluster at {self.client.transport.server} has no Kueue kinds of version {kind.version}. "
@@ -76,10 +76,12 @@ class Reader:
             self.warnings.append(f"{error}, so {loss}")
             return []
 
-    async def list_if_allowed(self, kind: Kind[M], namespace: str | None, labels: str = "") -> builtins.list[M]:
-        """For an operator's kind. A user is refused one that is not even installed, so that is nothing to warn of."""
+    async def list_if_allowed(
+        self, kind: Kind[M], namespace: str | None, labels: str = "", fields: str = ""
+    ) -> builtins.list[M]:
+        """For a kind that may not be in use. A user is refused even one that is not installed, so nothing is said."""
         with contextlib.suppress(Forbidden):
-            return await self.list(kind, namespace, labels)
+            return await self.list(kind, namespace, labels, fields)
         return []
 
     async def lacking(self, wanted: Sequence[Kind[Any]]) -> builtins.list[Kind[Any]]:

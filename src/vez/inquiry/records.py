@@ -7,10 +7,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from vez.api import frameworks, kinds, times
+from vez.api import pods as marks
+from vez.api.core import Pod
 from vez.api.report import QueueReport
 from vez.api.workload import Workload
-from vez.controller.jobs import ADAPTERS
+from vez.controller.jobs import ADAPTERS, GATED, SERVICES
 from vez.controller.jobs.base import Job
+from vez.controller.jobs.gated import GatedJob
+from vez.controller.jobs.pods import SinglePod
+from vez.controller.state.groups import Groups
 from vez.controller.workloads import compose
 from vez.inquiry.reading import Reader
 from vez.outlook import JobRef
@@ -34,10 +39,23 @@ class Record(NamedTuple):
 
     @property
     def ref(self) -> JobRef:
-        if self.job:
+        """Where several pods make a job, only its Workload has a name for the whole."""
+        if self.job and not (self.workload and isinstance(self.job, GatedJob)):
             return JobRef(self.job.kind.name, self.job.metadata.name)
         assert self.workload is not None
         return JobRef(*self.workload.known_as)
+
+    @property
+    def aliases(self) -> set[JobRef]:
+        """All that a user may call it."""
+        found = {self.ref}
+        if self.workload:
+            found.add(JobRef(kinds.WORKLOAD.name, self.workload.metadata.name))
+        if isinstance(self.job, GatedJob):
+            found.add(JobRef(self.job.kind.name, self.job.metadata.name))
+            found.update(JobRef(kinds.POD.name, pod.metadata.name) for pod in self.job.pods)
+            found.update(filter(None, map(_deployment_of, self.job.pods)))
+        return found
 
     @property
     def key(self) -> str:
@@ -69,6 +87,10 @@ async def read(reader: Reader, namespace: str | None) -> Records:
         for jobs in await asyncio.gather(*(_jobs(reader, adapter, namespace) for adapter in ADAPTERS))
         for job in jobs
     }
+    gated = [
+        Record(job, workloads.pop((job.metadata.namespace, job.workload_name), None))
+        for job in await _gated_jobs(reader, namespace)
+    ]
     alone = [Record(None, each) for each in workloads.values()]
     by_uid = {
         owner.uid: each for each in alone if each.workload and (owner := each.workload.metadata.controller)
@@ -77,7 +99,7 @@ async def read(reader: Reader, namespace: str | None) -> Records:
     reports = await reader.list_or_warn(kinds.QUEUE_REPORT, namespace, "there are no positions or forecasts")
     _warn_if_stale(reader, reports)
     parts = [(owned[uid].ref.name, whole) for uid, whole in wholes.items()]
-    return Records([*(each for uid, each in owned.items() if uid not in wholes), *alone], reports, parts)
+    return Records([*(each for uid, each in owned.items() if uid not in wholes), *gated, *alone], reports, parts)
 
 
 async def _jobs(reader: Reader, adapter: type[Job], namespace: str | None) -> list[Job]:
@@ -86,6 +108,33 @@ async def _jobs(reader: Reader, adapter: type[Job], namespace: str | None) -> li
     return list(
         map(adapter, await reader.list_or_warn(adapter.kind, namespace, "some jobs and deadlines may be missing"))
     )
+
+
+async def _gated_jobs(reader: Reader, namespace: str | None) -> list[Job]:
+    """Queued pods, put together as the controller does. Without the right to list them, only their Workloads tell."""
+    found: dict[str, Job] = {}
+
+    def file(job: Job, gone: bool) -> None:
+        if gone:
+            del found[job.identity]
+        else:
+            found[job.identity] = job
+
+    groups = Groups((adapter.framework for adapter in GATED), file)
+    for pod in await reader.list_if_allowed(kinds.POD, namespace, f"{marks.MANAGED_LABEL}=true"):
+        groups.see_pod(pod, gone=False)
+        if pod.terminal and not groups.knows(pod) and not marks.group_name(pod.metadata):
+            file(SinglePod(pod, [pod]), gone=False)  # The controller has let it go, but its deadline still counts.
+    for services in await asyncio.gather(*(reader.list_if_allowed(adapter.kind, namespace) for adapter in SERVICES)):
+        for service in services:
+            groups.see_service(service, gone=False)
+    return list(found.values())
+
+
+def _deployment_of(pod: Pod) -> JobRef | None:
+    """Its ReplicaSet has the Deployment's name, and a hash."""
+    owner, digest = pod.metadata.controller, pod.metadata.labels.get("pod-template-hash")
+    return JobRef(frameworks.DEPLOYMENT.name, owner.name.removesuffix(f"-{digest}")) if owner and digest else None
 
 
 def _queued_ancestor(record: Record, by_uid: dict[str, Record]) -> Record | None:

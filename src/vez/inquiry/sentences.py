@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from vez.api.report import Ahead, Cause, Suggestion
 from vez.inquiry.explanation import Eviction
-from vez.inquiry.states import JobState
+from vez.inquiry.states import NO_QUEUE, JobState
 from vez.inquiry.wording import Clock, count, span
 
 OUTLOOKS = {"OnTime": "on time", "Met": "met", "AtRisk": "at risk", "Late": "late", "Missed": "missed"}
@@ -25,6 +25,8 @@ def brief(reason: Cause) -> str:
 
 def headline(job: JobState, clock: Clock) -> str:
     size = f"{count(job.gpus, 'GPU')} in queue {job.queue}" if job.queue else count(job.gpus, "GPU")
+    if job.reason == NO_QUEUE:
+        return f"{job.title} asks for {size}, and vez does not manage it."
     match job.state:
         case "Waiting":
             place = f", at position {job.position:,}" if job.position else ""
@@ -38,11 +40,15 @@ def headline(job: JobState, clock: Clock) -> str:
     return f"{job.title} {job.state.lower()}{f' {clock.relative(job.ended)}' if job.ended else ''}."
 
 
+def reason(cause: Cause, clock: Clock) -> str:
+    return clock.retell(cause.message) + ("" if cause.message.endswith("?") else ".")
+
+
 def eviction(eviction: Eviction, clock: Clock) -> str:
     when = f" {clock.relative(eviction.at)}" if eviction.at else ""
     opening = f"It was evicted{when}" if eviction.count == 1 else f"It was evicted {eviction.count} times, last{when}"
     if not eviction.preempted:
-        return f"{opening}: {eviction.cause}."
+        return f"{opening}: {eviction.cause.removesuffix('.')}."
     other = f"a job of ClusterQueue {eviction.by_cluster_queue}" if eviction.by_cluster_queue else "another job"
     return f"{opening} for {eviction.by or other}, because of {eviction.cause}."
 

@@ -1,5 +1,6 @@
 """One job as the commands show it: what its own objects say, and what a report or an engine adds. No I/O."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from vez.api import names, times
 from vez.api.meta import find_condition
 from vez.api.report import Cause, Expectation, JobReport
 from vez.api.workload import Workload, WorkloadSpec
+from vez.controller.jobs.gated import GatedJob
 from vez.controller.workloads import compose, translate
 from vez.controller.workloads.transitions import DEADLINE_AT_RISK, holds, since
 from vez.engine import spec as engine
@@ -22,6 +24,7 @@ NO_WORKLOAD = Cause(
 NO_QUEUE = Cause(kind="NoQueue", message=f"It is in no queue, since it lacks the label {names.QUEUE_LABEL}")
 _UNSEEN = Cause(kind="Unseen", message="The controller has not yet said why it waits")
 _NOT_QUEUED = Cause(kind="NotQueued", message="it is in no line")
+_HOLD_TIME = re.compile(r"the jobs that it waits for should end by \S+Z")
 
 
 class JobState(Struct, kw_only=True):
@@ -92,6 +95,8 @@ def state_of(record: Record, told: JobReport | None, now: float) -> JobState:
         if state.deadline:
             in_time = state.state == "Succeeded" and (state.ended or "") <= state.deadline
             state.outlook = "Met" if in_time else "Missed"
+    elif not record.queued:
+        state.reason = NO_QUEUE
     elif told and told.running == (state.state in ("Running", "Starting")):
         if record.job is None:  # The user may have no right to list the job that has the annotation.
             state.deadline = state.deadline or told.deadline
@@ -148,6 +153,9 @@ def _end(record: Record) -> str | None:
 def _add_forecast(state: JobState, told: JobReport) -> None:
     state.position, state.reason, state.unknown = told.position, told.reason, told.unknown
     state.start, state.finish = told.start, told.finish
+    if told.reason and not told.start:  # Its hold's time then rests on the Policy's default duration, and means little.
+        message = _HOLD_TIME.sub("it waits for other jobs to end", told.reason.message)
+        state.reason = Cause(kind=told.reason.kind, message=message)
     state.duration_seconds = round(times.parse_duration(told.duration)) if told.duration else None
     state.duration_source = told.duration_source
     if state.deadline:  # It may have been edited since the report.
@@ -155,7 +163,10 @@ def _add_forecast(state: JobState, told: JobReport) -> None:
 
 
 def _recorded_reason(record: Record) -> Cause:
+    job = record.job
     if record.workload is None:
-        return NO_WORKLOAD if record.job and compose.queue_name(record.job) else NO_QUEUE
+        if isinstance(job, GatedJob) and not job.complete:
+            return Cause(kind="IncompleteGroup", message=f"Its group has {len(job.live):,} of its {job.size:,} pods")
+        return NO_WORKLOAD
     said = find_condition(record.workload.status.conditions, "QuotaReserved")
     return Cause(kind=said.reason, message=said.message) if said else _UNSEEN

@@ -58,6 +58,8 @@ async def submit(reader: Reader, namespace: str, order: Order, dry_run: bool) ->
             made.forecast = await _await_report(reader.client, job)
     except (UserError, kube.ApiError) as error:  # The Job exists, and a failure would invite a second one.
         reader.warnings.append(f"there is no forecast: {error}")
+    if made.forecast and (reason := made.forecast.job.reason):  # The webhook may have warned of the same.
+        reader.warnings = [each for each in reader.warnings if not each.endswith(reason.message)]
     return made
 
 

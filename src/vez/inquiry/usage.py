@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal
 
 from msgspec import Struct
 
 from vez.api import times
+from vez.api.meta import find_condition
+from vez.api.queues import ClusterQueue
 from vez.api.report import QueueReport, QuotaUse, ResourceUse
 from vez.engine.spec import is_gpu
 from vez.inquiry import cluster, records
@@ -62,6 +64,11 @@ async def usage(reader: Reader, namespace: str | None, fallback: str | None) -> 
         return Usage(times.format_time(time.time()), "QueueReports", namespace, _tree(_above(reports), reports))
     whole.check_namespace(namespace)
     found = accounts(whole.outlook(), [namespace] if namespace else [])
+    shown = set(_cluster_queues(found))
+    for queue in whole.all(ClusterQueue):
+        active = find_condition(queue.status.conditions, "Active")
+        if active and active.status == "False" and queue.metadata.name in shown:
+            reader.warnings.append(active.message)
     return Usage(times.format_time(whole.snapshot.now), "Engine", namespace, found)
 
 
@@ -72,6 +79,11 @@ def accounts(outlook: Outlook, namespaces: Collection[str]) -> list[Account]:
         return _tree(outlook.quotas, reports)
     reports = [each for each in reports if each.metadata.namespace in namespaces]
     return _tree(_above(reports), reports)
+
+
+def _cluster_queues(among: list[Account]) -> Iterator[str]:
+    for each in among:
+        yield from [each.name] if each.kind == "ClusterQueue" else _cluster_queues(each.children)
 
 
 def _above(reports: list[QueueReport]) -> Iterable[QuotaUse]:

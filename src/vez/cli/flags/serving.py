@@ -1,10 +1,8 @@
 """The flags that turn a measured rate into money and GPUs, which `vez capacity` and `vez rank` share."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -14,16 +12,6 @@ from vez.objectives import Judgement
 from vez.serving import saved
 from vez.serving.money import comparison, economics
 from vez.serving.money.need import HEADROOM, Need
-
-
-class Number(click.FloatRange):
-    """Click's own range lets nan through."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        number: float = super().convert(value, param, ctx)
-        if math.isnan(number):
-            self.fail(f"{value!r} is not a number", param, ctx)
-        return number
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,8 +31,12 @@ class Declared:
 deployment_options = options.group(
     "declared",
     Declared,
-    click.option("--gpus", type=Number(0.001, saved.MOST_GPUS), metavar="N", help="The GPUs behind the URL, in all."),
-    click.option("--gpu-price", type=Number(0, saved.HIGHEST_PRICE), metavar="PRICE", help="Of one GPU for an hour."),
+    click.option(
+        "--gpus", type=options.Number(0.001, saved.MOST_GPUS), metavar="N", help="The GPUs behind the URL, in all."
+    ),
+    click.option(
+        "--gpu-price", type=options.Number(0, saved.HIGHEST_PRICE), metavar="PRICE", help="Of one GPU for an hour."
+    ),
     click.option("--gpu-type", metavar="NAME", help="To keep with the result."),
     click.option(
         "--replicas",
@@ -67,7 +59,7 @@ need_options = options.group(
     Need,
     click.option(
         "--peak",
-        type=Number(0.001, economics.HIGHEST_RATE),
+        type=options.Number(0.001, economics.HIGHEST_RATE),
         metavar="RATE",
         help="Find the replicas and GPUs for this many requests a second.",
     ),
@@ -78,7 +70,7 @@ need_options = options.group(
     ),
     click.option(
         "--headroom",
-        type=Number(0, 4),
+        type=options.Number(0, 4),
         metavar="SHARE",
         help=f"The share to spare on top of the demand.  [default: {HEADROOM}]",
     ),
