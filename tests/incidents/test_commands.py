@@ -9,7 +9,7 @@ import signal
 import pytest
 
 from tests.engine.world import quota
-from tests.inquiry.support import ROOT, User, kubectl, service_account, until
+from tests.inquiry.support import User, kubectl, service_account, until
 from vez.api import names
 from vez.inquiry.order import Order
 
@@ -139,8 +139,7 @@ def test_limits_refuse_a_class_and_hold_back_evictions(plane):
 
 
 def test_mistakes_get_one_line_and_change_nothing(plane, vez):
-    kubectl(plane, "apply", "-f", ROOT / "docs/rbac/researcher.yaml")
-    researcher = service_account(plane, "researcher", "default", "rolebinding", "vez-researcher")
+    researcher = service_account(plane, "researcher", "default", "rolebinding", "vez:read-queues")
     grant = ("--for", "1h", "--reason", "mine")
     for user, words, complaint in (
         (researcher, ("pause",), "you lack the right to create pauses (vez.dev) cluster-wide"),
@@ -149,6 +148,7 @@ def test_mistakes_get_one_line_and_change_nothing(plane, vez):
         (vez, ("boost", "first", "--for", "1h"), "needs --for"),
         (vez, ("boost", "first", "--end", *grant), "or --list alone"),
         (vez, ("boost", "first", "--for", "soon", "--reason", "x"), "not a duration"),
+        (vez, ("pause", "-n", "default"), "the whole cluster"),
         (vez, ("pause", "--reason", "two\nlines"), "on one line"),
     ):
         result = user(*words)

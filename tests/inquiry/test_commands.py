@@ -32,7 +32,7 @@ QUEUES = ROOT / "examples/borrowing/1-queues.yaml"
 @pytest.fixture(scope="module")
 def admin(sandbox: ControlPlane) -> User:
     sandbox.apply_policy()
-    kubectl(sandbox, "apply", "-f", ROOT / "examples/fleet.yaml", "-f", QUEUES, "-f", ROOT / "docs/rbac")
+    kubectl(sandbox, "apply", "-f", ROOT / "examples/fleet.yaml", "-f", QUEUES)
     admin = User(sandbox.kubeconfig)
 
     def add(namespace: str, name: str, state: str, **wishes: object) -> None:
@@ -55,7 +55,7 @@ def admin(sandbox: ControlPlane) -> User:
 
 @pytest.fixture(scope="module")
 def researcher(sandbox: ControlPlane, admin: User) -> User:
-    user = service_account(sandbox, "researcher", "vision", "rolebinding", "vez-researcher")
+    user = service_account(sandbox, "researcher", "vision", "rolebinding", "vez-user")
     until(lambda: jobs(user).get("wide", {}).get("start"))
     return user
 

@@ -1,17 +1,18 @@
-"""The real command, with no more rights than docs/rbac gives it."""
+"""The real command, with no more rights than the chart gives it."""
 
 import sys
 
 from tests.controller.support import eventually
-from tests.inquiry.support import ROOT, kubectl, service_account
+from tests.inquiry.support import kubectl, service_account
 from vez import history
+from vez.packaging import objects, plain
 
 
 class Observer:
     def __init__(self, plane, file):
         self.plane, self.file, self.starts = plane, file, 0
-        kubectl(plane, "apply", "-f", ROOT / "docs/rbac/observer.yaml")
-        self.user = service_account(plane, "observer", "default", "clusterrolebinding", "vez-observer")
+        kubectl(plane, "apply", "-f-", stdin=plain.as_yaml(objects.roles()))
+        self.user = service_account(plane, "observer", "default", "clusterrolebinding", "vez:read-fleet")
 
     def start(self, *flags):
         self.starts += 1

@@ -57,6 +57,13 @@ def test_helm_and_vez_manifests_give_the_same_objects(helm_program, tmp_path, ch
 
 
 @pytest.mark.slow
+def test_the_roles_can_be_had_alone_and_without_an_image():
+    found = objects(vez("manifests", "--roles"))
+
+    assert {kind for kind, _ in found} == {"ClusterRole"} and ("ClusterRole", "vez-viewer") in found
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("setting", "named"), [("replicas=2", "set image"), ("image=a,replicsa=2", "replicsa")])
 def test_helm_refuses_bad_values(helm_program, tmp_path, setting, named):
     result = helm(helm_program, tmp_path, "template", CHART, "--set", setting)

@@ -18,20 +18,20 @@ metadata:
     app.kubernetes.io/component: observer
 rules:
 - apiGroups: ['']
-  resources: [namespaces, nodes, pods]
-  verbs: [list, watch]
+  resources: [events, limitranges, namespaces, nodes, pods]
+  verbs: [get, list, watch]
 - apiGroups: [apps]
   resources: [statefulsets]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [batch]
   resources: [jobs]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [jobset.x-k8s.io]
   resources: [jobsets]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [kubeflow.org]
   resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [kueue.x-k8s.io]
   resources:
   - admissionchecks
@@ -42,19 +42,25 @@ rules:
   - topologies
   - workloadpriorityclasses
   - workloads
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [leaderworkerset.x-k8s.io]
   resources: [leaderworkersets]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
+- apiGroups: [node.k8s.io]
+  resources: [runtimeclasses]
+  verbs: [get, list, watch]
 - apiGroups: [ray.io]
   resources: [rayclusters, rayjobs]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
+- apiGroups: [scheduling.k8s.io]
+  resources: [priorityclasses]
+  verbs: [get, list, watch]
 - apiGroups: [trainer.kubeflow.org]
   resources: [trainjobs]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [vez.dev]
-  resources: [boosts, pauses, policies, reservations]
-  verbs: [list, watch]
+  resources: [boosts, pauses, policies, policymemories, queuereports, reservations]
+  verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -6,7 +6,7 @@ import click
 
 from vez.api import config as configuration
 from vez.cli import asking, options, output
-from vez.packaging import plain
+from vez.packaging import objects, plain
 
 
 @click.command()
@@ -21,8 +21,11 @@ from vez.packaging import plain
 )
 @click.option("--config", type=options.FILE, help="A Kueue Configuration file. Without one, every job kind is queued.")
 @click.option("-f", "--values", type=options.FILE, help="A values file, as for the Helm chart.")
+@click.option("--roles", is_flag=True, help="Print only the roles for people, as for a cluster without vez.")
 @options.json_option
-def manifests(image: str | None, namespace: str, config: Path | None, values: Path | None, as_json: bool) -> None:
+def manifests(
+    image: str | None, namespace: str, config: Path | None, values: Path | None, roles: bool, as_json: bool
+) -> None:
     """Print what installs vez in a cluster, for kubectl apply. These are the objects of the Helm chart.
 
     \b
@@ -31,9 +34,12 @@ def manifests(image: str | None, namespace: str, config: Path | None, values: Pa
 
     The namespace and the CRDs are not among them, so that deleting these objects deletes no queue.
     """
-    choices = plain.choose(namespace, image, config, values)
-    output.warn(configuration.unsupported(choices.config))
-    found = plain.render(choices)
+    if roles:
+        found = objects.roles()
+    else:
+        choices = plain.choose(namespace, image, config, values)
+        output.warn(configuration.unsupported(choices.config))
+        found = plain.render(choices)
     if as_json:
         output.print_json({"apiVersion": "v1", "kind": "List", "items": found})
     else:

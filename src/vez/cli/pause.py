@@ -19,6 +19,12 @@ def one_line(_: click.Context, __: click.Parameter, reason: str | None) -> str |
     return reason
 
 
+def refuse_namespace(flags: asking.Flags) -> None:
+    """Whoever names one means less than would happen."""
+    if flags.namespace:
+        raise click.UsageError("a pause holds for the whole cluster; leave out --namespace")
+
+
 @click.command()
 @click.option("--evictions", is_flag=True, help="Pause only evictions. Jobs still start where there is room.")
 @click.option("--reason", callback=one_line, help="Why. The jobs that have to wait will show it.")
@@ -29,6 +35,7 @@ def pause(evictions: bool, reason: str | None, flags: asking.Flags) -> None:
     It holds for the whole cluster, and through restarts. Running jobs go on, and waiting jobs keep their places.
     Deactivating a job and draining a queue still evict.
     """
+    refuse_namespace(flags)
     asking.answer(flags, lambda reader: pauses.pause(reader, evictions, reason), _draw)
 
 

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from vez.cli import asking
 from vez.cli.layout import Cell, columns, line, prose
-from vez.cli.pause import in_force
+from vez.cli.pause import in_force, refuse_namespace
 from vez.incidents import pauses
 from vez.inquiry.wording import count
 
@@ -21,6 +21,7 @@ def resume(admissions: bool, dry_run: bool, flags: asking.Flags) -> None:
 
     It ends every Pause, whoever made it. What was held back then happens at once, so look first with --dry-run.
     """
+    refuse_namespace(flags)
     asking.answer(flags, lambda reader: pauses.resume(reader, admissions, dry_run), _draw)
 
 

@@ -99,7 +99,7 @@ async def discover(client: kube.Client) -> list[Kind[Any]]:
     if lacking := [kind.plural for kind in forbidden if kind not in frameworks.JOB_KINDS]:
         raise Unfit(
             f"you lack the right to list and watch {', '.join(lacking)} cluster-wide; "
-            "have the ClusterRole in docs/rbac/observer.yaml bound to you"
+            "have the ClusterRole vez-viewer bound to you, which `vez manifests --roles` prints"
         )
     served = [kind for kind, status in answers if status == HTTPStatus.OK]
     if not any(kind.name == "Workload" for kind in served):

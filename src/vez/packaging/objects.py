@@ -29,7 +29,7 @@ def parts() -> list[Part]:
     return [
         Part("account", account(NAME, CONTROLLER, rights.controller(), rights.controller_at_home())),
         Part("extra-rules", [extra, bind(cluster_wide, extra, NAME)], slots.value("extraRules")),
-        Part("roles", _roles()),
+        Part("roles", roles()),
         Part("webhooks", _webhooks()),
         Part("controller", _controller()),
         Part("metrics", _metrics()),
@@ -54,7 +54,7 @@ def uninstall_hook() -> Part:
     return Part("uninstall", made, slots.value("uninstallHook"))
 
 
-def _roles() -> list[Json]:
+def roles() -> list[Json]:
     """Each of the three gathers the ClusterRoles that carry its label, so that a cluster can add to it."""
     admin, user, viewer = (f"rbac.vez.dev/aggregate-to-{who}" for who in ("admin", "user", "viewer"))
     made = []
@@ -174,6 +174,6 @@ def _observer() -> list[Json]:
         "volumeClaimTemplates": [{"metadata": {"name": "history"}, "spec": claim}],
     }
     return [
-        *account(name, component, rights.observer(), []),
+        *account(name, component, rights.viewer(), []),
         namespaced("apps/v1", "StatefulSet", name, component, spec=spec),
     ]

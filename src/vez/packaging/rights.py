@@ -76,10 +76,6 @@ def uninstaller_at_home() -> list[Json]:
     return allow("patch", ("apps", "deployments"), part="scale", named=[installed.NAME])
 
 
-def observer() -> list[Json]:
-    return allow("list watch", *kinds.KUEUE_KINDS, *kinds.VEZ_SETTINGS, *_FLEET, *jobs.watched(FRAMEWORKS))
-
-
 def queue_reader() -> list[Json]:
     return allow(READ, kinds.WORKLOAD, kinds.LOCAL_QUEUE, kinds.QUEUE_REPORT)
 
@@ -89,7 +85,7 @@ def user() -> list[Json]:
 
 
 def viewer() -> list[Json]:
-    """What a command needs to build an engine of its own."""
+    """What a command needs to build an engine of its own. The observer does so for its dashboard."""
     ours = (*kinds.KUEUE_KINDS, *kinds.VEZ_KINDS)
     return allow(READ, *ours, *_FLEET, *jobs.watched(FRAMEWORKS), *_REQUEST_SOURCES, kinds.PRIORITY_CLASS, kinds.EVENT)
 
