@@ -98,6 +98,7 @@ def test_every_impossible_result_is_named(tmp_path):
         ("runs", HEADER, "has no runs"),
         ("runs", SACCT.replace("|Start|", "|Eligible|"), ":1: has no Start column; export it"),
         ("runs", SACCT.replace("30:00|UNL", "soon|UNL"), ':7: Elapsed is "soon"'),
+        ("runs", SACCT.replace("4|b|", "4|b\n|"), ":8: fewer cells"),
         ("runs", SACCT.replace("RUNNING", "LOST"), ':8: State is "LOST"'),
         ("runs", "job,start,end\na,0,1\n", ":1: has no column gpus or outcome"),
         ("runs", HEADER + "a,t,5,4,1,finished\n", ":2: ends before it starts"),

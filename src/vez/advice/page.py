@@ -29,7 +29,7 @@ def render(study: Study, report: Report, about: list[str]) -> str:
 def _queues(study: Study) -> dict[str, str | None]:
     """The GPUs that waited for their first start, under each option and in the record."""
     case, trials = study.case, study.trials
-    if study.today not in trials:
+    if study.today not in trials or not (trials[study.today].waiting_gpu_hours or any(case.trace.waits.values())):
         return {"queue_chart": None, "match_chart": None}
     step = max(case.days * DAY, 60) / _STEPS
 

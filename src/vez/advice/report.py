@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from vez.advice import confirm, findings, trust, verdict
-from vez.advice.case import IDLE_BELOW, MONTH_H, Case
+from vez.advice.case import IDLE_BELOW, MONTH_H
 from vez.advice.layouts import EqualNodes
 from vez.advice.serving import Serving
 from vez.advice.setting import GRACE
@@ -67,18 +67,19 @@ def build(
         days=case.days,
         replays=len(study.trials),
         finished=not study.wanted(),
-        assumptions=_assumptions(case, findings.more_demand_percent(study)),
+        assumptions=_assumptions(study),
         warnings=warnings,
     )
 
 
-def _assumptions(case: Case, more_percent: float) -> list[str]:
+def _assumptions(study: Study) -> list[str]:
+    case, searched, more_percent = study.case, not study.objections, findings.more_demand_percent(study)
     layout, past = case.layout, case.past
     equal = isinstance(layout, EqualNodes)
     said = {
         "Every figure is simulated. Jobs arrive as they did whatever the waits, and nodes never fail.": 1,
         "Waits do not always fall as nodes are added. Each count was replayed, and so was the one that missed; "
-        "counts further away may differ.": 1,
+        "counts further away may differ.": searched,
         "A new node goes to the team with the most work a node.": isinstance(layout, EqualNodes) and layout.owned,
         "Quotas follow the number of nodes. With pooled quotas, any job may run on any flavor.": not equal,
         "One flavor changes at a time, and the others stay as they are today.": len(case.flavors) > 1,
@@ -98,8 +99,9 @@ def _assumptions(case: Case, more_percent: float) -> list[str]:
             job.not_before for job in case.batch
         ),
         f"Jobs with a pod larger than any node are left out: {len(case.oversized):,}.": case.oversized,
-        "Each week is replayed alone, from the jobs that would still run at its start had none waited.": case.weeks > 1,
-        f"For 20% more demand, every fifth job comes twice. That adds {more_percent:.0f}% to the GPU-hours.": 1,
+        "Each week is replayed alone, from the jobs that would still run at its start had none waited.": searched
+        and case.weeks > 1,
+        f"For 20% more demand, every fifth job comes twice. That adds {more_percent:.0f}% to the GPU-hours.": searched,
     }
     offered = [name for name, fleet in case.flavors.items() if not fleet.nodes]
     return [

@@ -28,8 +28,10 @@ OPTIONS: dict[Option, tuple[str, str]] = {
 
 
 def causes(waiting: Waiting) -> Table:
+    if not waiting.gpu_hours:
+        return Table("Why the queue grew", [], [], "No job waited in the replay of today's policy.")
     rows = [[CAUSES[each.cause][0], amount(each.gpu_hours), percent(each.percent)] for each in waiting.causes]
-    rows.append(["All waiting", amount(waiting.gpu_hours), percent(100 if waiting.gpu_hours else None)])
+    rows.append(["All waiting", amount(waiting.gpu_hours), percent(100)])
     note = "Causes are taken away in this order, and each gets the waiting that goes with it."
     unknown = " A dash is unknown, and counts as shortage." * any(each.gpu_hours is None for each in waiting.causes)
     return Table("Why the queue grew", ["Cause", "Waiting GPU-hours", "Share"], rows, note + unknown)
@@ -148,7 +150,7 @@ def trust(report: Report) -> str:
     how = "is close to" if found.close else "is far from"
     return (
         f"The replay of today's policy {how} the record: a mean wait of {hours(found.replayed.mean_h)} "
-        f"against {hours(found.recorded.mean_h)}, over {found.jobs:,} jobs."
+        f"against {hours(found.recorded.mean_h)}, over {found.jobs:,} job{'s' * (found.jobs != 1)}."
     )
 
 

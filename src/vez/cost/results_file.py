@@ -9,7 +9,7 @@ import msgspec
 
 from vez.api.verdict import show
 from vez.cost.books import MOST_UNITS, PLAIN_UNIT, Books, Job, Results
-from vez.cost.rows import Faults, Rows, is_total, number_reader
+from vez.cost.rows import Faults, Rows, number_reader
 from vez.traces import Hints, columns, numbers, text
 
 _NAMES = {
@@ -39,7 +39,7 @@ def add(path: Path, hints: Hints, books: Books) -> None:
     names, units, strangers, conflicts = _Names(books.jobs), set(), Faults(path), Faults(path)
     for line, name, results in rows:
         job = names.find(name)
-        if job is None and is_total([name]):
+        if job is None and columns.is_total(name):
             continue
         units.add(results.unit)
         if problem := results.problem():
@@ -73,7 +73,7 @@ def _csv(path: Path, lines: list[str], hints: Hints, faults: Faults) -> Iterator
         try:
             yield line, name, Results(sys.intern(unit or PLAIN_UNIT), read_produced(produced), read_verified(verified))
         except ValueError as error:
-            if not is_total([name]):
+            if not columns.is_total(name):
                 faults.add(line, str(error))
 
 

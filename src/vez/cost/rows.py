@@ -101,8 +101,3 @@ def number_reader(field: str, decimal: str) -> Callable[[str], float]:
     """For counts, which repeat. The rows that have the same one share its memory."""
     read = cell_reader(field, lambda text: numbers.number(text, decimal), "a number", plain=decimal == ".")
     return functools.lru_cache(maxsize=2**14)(read)
-
-
-def is_total(cells: Sequence[str]) -> bool:
-    """Whether a row that gives no job is the one with which a spreadsheet sums the others."""
-    return any(cell.lower().rstrip(":") in ("total", "totals", "grand total", "subtotal", "sum") for cell in cells)

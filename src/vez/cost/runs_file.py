@@ -10,7 +10,7 @@ from vez.api import times
 from vez.api.verdict import show
 from vez.cost import sacct_file
 from vez.cost.books import Books, Job, Run, RunList, kept_of
-from vez.cost.rows import Faults, Rows, cell_reader, is_total, number_reader
+from vez.cost.rows import Faults, Rows, cell_reader, number_reader
 from vez.errors import UserError
 from vez.traces import Hints, clock, columns, numbers, sheet, slurm, text
 
@@ -50,7 +50,7 @@ def read(path: Path, hints: Hints, checkpoint: float = 0) -> Books:
         try:
             reader.add(line, cells)
         except ValueError as error:
-            if not is_total(cells):
+            if not any(map(columns.is_total, cells)):
                 faults.add(line, str(error))
     faults.refuse()
     if not (runs := reader.runs):

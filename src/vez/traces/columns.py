@@ -59,6 +59,11 @@ def parse_name(column: str) -> tuple[str, str | None]:
     return "".join(words), unit
 
 
+def is_total(cell: str) -> bool:
+    """Whether it names the row with which a spreadsheet sums the others."""
+    return bool(_TOTAL.fullmatch(cell))
+
+
 def is_known(column: str, hints: Hints) -> bool:
     name = parse_name(column)[0]
     given = (parse_name(each)[0] for each in hints.columns.values())
@@ -103,15 +108,18 @@ def missing(fields: Mapping[str, object], hints: Hints) -> str | None:
     return None if sizes & fields.keys() else "gpus"
 
 
-def collect(sheet: Sheet, places: dict[str, int]) -> Records:
+def collect(sheet: Sheet, places: dict[str, int], least: int = 0) -> Records:
+    """A row of several cells, but fewer than `least`, was cut short."""
     columns = {field: sheet.header[at] for field, at in places.items()}
     units = {field: unit for field, column in columns.items() if (unit := parse_name(column)[1])}
     records = Records(sheet.path, columns, units, sheet.delimiter)
     for line, cells in sheet.rows():
         if any(cells[len(sheet.header) :]):
             records.skip(line, Unusable("more cells than the header has; quote a cell that holds the delimiter"))
-        elif _TOTAL.fullmatch(first := next(filter(None, cells))):
+        elif is_total(first := next(filter(None, cells))):
             records.skip(line, NotAJob("a total, not a job", first))
+        elif 1 < len(cells) < least:
+            records.skip(line, Unusable("fewer cells than the header has; remove a line break within the row"))
         else:
             records.rows[line] = {field: cells[at] for field, at in places.items() if at < len(cells) and cells[at]}
     return records

@@ -77,7 +77,8 @@ def _read(sheet: Sheet, hints: Hints, names: columns.Names, check: Callable[[Row
     places = columns.match(sheet, hints, names, clear_only=False)
     if field := columns.missing(places, hints):
         raise _lacks(sheet, field)
-    records = columns.collect(sheet, places)
+    # sacct quotes nothing, so a line break in a job's name cuts its row in two.
+    records = columns.collect(sheet, places, least=max(places.values()) + 1 if "|" in sheet.delimiter else 0)
     if records.columns.get("time_limit", "").lower() == "timelimitraw":
         records.units["time_limit"] = "m"
     rows, records.rows = records.rows, {}
@@ -86,6 +87,8 @@ def _read(sheet: Sheet, hints: Hints, names: columns.Names, check: Callable[[Row
         job, is_step, _ = row.get("job", "").partition(".")
         if is_step and job in listed:
             continue  # Nothing is left out: the job's own row covers its steps.
+        if "state" in row:
+            row["state"] = row["state"].upper()
         try:
             if is_step:
                 raise NotAJob("a step of a job, not a job; sacct --allocations lists the jobs", row["job"])
