@@ -88,6 +88,12 @@ def test_a_request_for_nodes_is_replayed_and_priced(tmp_path):
     assert "would still meet the targets, and the waiting would go from 136 to 0 GPU-hours." in printed
 
 
+def test_the_help_puts_what_is_rarely_needed_last():
+    text = run("--help").stdout.partition("The fleet:")[2]
+    words = ("--nodes", "Targets:", "--p95-wait", "Output:", "--json", "How jobs behave:", "--checkpoint")
+    assert sorted(words, key=text.index) == list(words)
+
+
 def test_a_wait_needs_its_unit(day):
     assert "has no unit" in run(day, *FLEET, "--p95-wait", 4).stderr
 

@@ -57,6 +57,13 @@ def test_a_sacct_export_is_priced_as_it_was_recorded(tmp_path):
     assert found["warnings"] == ["runs: jobs that reached their time limit, and count as failed: 1"]
 
 
+def test_a_window_that_reaches_past_the_export_is_no_silent_waste(tmp_path):
+    flags = [*files(tmp_path, runs=SACCT), "--fleet-gpus=8"]
+    assert "begins on day 30 of the window" in report(*flags, "--since=30d")["warnings"][-1]
+    with pytest.raises(UserError, match="add its unit"):
+        run(*flags, "--since=30")
+
+
 def test_a_later_report_replaces_an_earlier_one(tmp_path):
     figures, (warning,) = totals(tmp_path, results=RESULTS + "eval,60,55\n")
     assert figures == (36, 130) and 'results:4: "eval" has reported other figures' in warning

@@ -1,6 +1,8 @@
 """Small cases from a runs file, worked out by hand."""
 
 import csv
+import re
+from pathlib import Path
 
 import pytest
 
@@ -29,6 +31,13 @@ def test_the_total(flags):
     assert parts(total, "cost") == {"useful": 20, "unverified": 5, "unreported": 10, "failed": 40, "evicted": 15}
     assert total["coverage"] == {"busy": 0, "cost": 1, "useful": pytest.approx(32 / 36)}
     assert pick(total, "owned_gpu_hours", "total_cost", "cost_per_on_time_result") == (None, None, None)
+
+
+def test_the_manual_shows_the_real_output(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/how-to/price-results.md").read_text()
+    runs, results, shown = re.findall(r"```(?:csv|text)\n(.*?)```", page, re.DOTALL)
+    printed = run(*files(tmp_path, runs=runs, results=results), "--gpu-price=2.50", "--fleet-gpus=16").stdout
+    assert set(shown.splitlines()) <= set(printed.splitlines())
 
 
 def test_groups_and_the_others(flags):

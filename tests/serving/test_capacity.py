@@ -22,8 +22,10 @@ WITH_KEY = {**os.environ, "OPENAI_API_KEY": KEY}
 
 @pytest.fixture
 def capacity(tmp_path):
+    tasks = write_tasks(tmp_path)
+
     async def capacity(url, *flags, env=None):
-        process = await start_capacity(url, write_tasks(tmp_path), "--latency", "5s", *flags, env=env)
+        process = await start_capacity(url, tasks, "--latency", "5s", *flags, env=env)
         output, errors = (each.decode() for each in await process.communicate())
         assert "Traceback" not in errors
         return process.returncode, json.loads(output) if "--json" in flags else output, errors
@@ -82,14 +84,15 @@ async def test_one_rate_passes_and_a_higher_one_exits_1(capacity):
     assert (failed[0], failed[1].splitlines()[0]) == (1, "40 requests a second fails, limited by quality.")
 
 
-@pytest.mark.parametrize(("text", "flags"), [("w1x w2x", ("--min-quality", 0.5)), ("no idea", ())])
-async def test_a_model_that_is_wrong_at_rest_gets_no_load(capacity, text, flags):
-    async with serving(functools.partial(echo, text=text)) as url:
-        status, output, _ = await capacity(url, *flags)
-    assert status == 1
-    assert output.startswith("No rate is sustainable: with no load, only ")
-    assert "were right. Limited by quality." in output
-    assert "Trials" not in output
+async def test_a_model_that_is_wrong_at_rest_gets_no_load(capacity):
+    mostly, always = (serving(functools.partial(echo, text=text)) for text in ("w1x w2x", "no idea"))
+    async with mostly as mostly_wrong, always as always_wrong:
+        measured = await asyncio.gather(capacity(mostly_wrong, "--min-quality", 0.5), capacity(always_wrong))
+    for status, output, _ in measured:
+        assert status == 1
+        assert output.startswith("No rate is sustainable: with no load, only ")
+        assert "were right. Limited by quality." in output
+        assert "Trials" not in output
 
 
 @pytest.mark.parametrize(

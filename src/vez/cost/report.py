@@ -14,7 +14,7 @@ from vez.cost.figures import FATES, Figures, Sums
 from vez.cost.ledger import Ledger
 from vez.cost.services import Services
 from vez.objectives import Judgement, Objectives
-from vez.telemetry import Window
+from vez.telemetry.terms import DAY, Window
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +72,10 @@ class Accounts:
                 prefix = "" if window is question.window else "in the earlier window, "
                 warnings += [prefix + each for each in source.warnings() if each not in warnings]
             warnings += [owned.problem] if owned.problem else []
+            if owned.spare and books.watched == telemetry.ALWAYS and (days := (books.span[0] - window[0]) // DAY) > 0:
+                warnings.append(
+                    f"{books.source} begins on day {days + 1:,.0f} of the {which}, so those before look idle"
+                )
             warnings += [] if ledger.present.any() else [f"{books.source} has no run in the {which}"]
         flavors = {*runs.flavors, *(node.flavor for node in books.nodes), telemetry.ANY_FLAVOR}
         for flavor in sorted(sources.gpu_prices.keys() - flavors):

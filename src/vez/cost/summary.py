@@ -6,6 +6,7 @@ from vez import objectives
 from vez.api import times
 from vez.cost.figures import Fate, Figures, Unit
 from vez.cost.report import Period, Report
+from vez.cost.windows import FIRST_DATE
 from vez.reports.tables import UNKNOWN, Table, change, figure, hours, percent
 
 FATE_TITLES: dict[Fate, str] = {
@@ -16,12 +17,10 @@ FATE_TITLES: dict[Fate, str] = {
     "evicted": "Lost to evictions",
 }
 NO_RESULT = "no verified result"
-_FIRST_DATE = 1e9
-"""Smaller times are seconds from the start of a replay."""
 
 
 def window(period: Period) -> str:
-    if period.end < _FIRST_DATE:
+    if period.end < FIRST_DATE:
         return f"{period.start / 3600:,.1f} h to {period.end / 3600:,.1f} h"
     return f"{times.format_time(period.start)} to {times.format_time(period.end)}"
 

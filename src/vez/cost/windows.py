@@ -12,6 +12,8 @@ from vez.telemetry import Window
 from vez.traces import numbers
 
 PREVIOUS = "previous"
+FIRST_DATE = 1e9
+"""Smaller times are seconds from the start of a replay."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,10 @@ class Windows:
 def _moment(flag: str, text: str, origin: float) -> float:
     """A date, in UTC unless it says otherwise; seconds, as in a runs file; or a duration back from the origin."""
     with contextlib.suppress(ValueError):
-        if 0 <= (seconds := float(text)) <= times.LAST_TIME:
+        seconds = float(text)
+        if 0 < seconds < FIRST_DATE <= origin:
+            raise UserError(f"{flag} {show(text)} would be a second of 1970; add its unit, as in 7d, or write a date")
+        if 0 <= seconds <= times.LAST_TIME:
             return seconds
     with contextlib.suppress(ValueError, OverflowError):
         date = datetime.fromisoformat(text)

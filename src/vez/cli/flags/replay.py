@@ -137,7 +137,7 @@ inputs = options.group(
     click.option("--seed", type=click.IntRange(0), metavar="N", help="Which trace to generate.  [default: 0]"),
     click.option(
         "--deadlines",
-        type=click.FloatRange(0, 1),
+        type=options.Number(0, 1),
         metavar="SHARE",
         help="Give this share of the generated jobs a deadline, such as 0.3.",
     ),
