@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
 
 KEY = "sk-0123456789"
 WITH_KEY = {**os.environ, "OPENAI_API_KEY": KEY}
+AS_A_TERMINAL = {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "120"}
 
 
 @pytest.fixture
@@ -118,7 +119,7 @@ async def test_a_server_that_never_answers_is_explained_without_the_key(capacity
     assert KEY not in output + errors
 
 
-async def test_the_key_is_in_no_saved_file(capacity, tmp_path):
+async def test_the_key_is_in_no_saved_file_or_line_of_progress(capacity, tmp_path):
     answers = iter(range(10**9))
 
     async def handler(request):
@@ -126,7 +127,8 @@ async def test_the_key_is_in_no_saved_file(capacity, tmp_path):
 
     async with serving(handler) as url:
         flags = ("--attainment", 0.5, "--rate", 20, "--max-time", "2s", "--save", tmp_path / "saved.json")
-        await capacity(url, *flags, env=WITH_KEY)
+        _, _, errors = await capacity(url, *flags, env=WITH_KEY | AS_A_TERMINAL)
+    assert " left" in errors and KEY not in errors
     saved = (tmp_path / "saved.json").read_text()
     assert "[key]" in saved
     assert KEY not in saved

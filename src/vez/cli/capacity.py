@@ -11,12 +11,13 @@ from rich.console import Console
 from rich.status import Status
 
 from vez import objectives
-from vez.cli import layout, options, output
+from vez.cli import options, output
 from vez.cli.flags import sections, serving, shortcuts
 from vez.cli.flags.sections import heading
 from vez.cli.flags.sources import busy_options
 from vez.cli.options import Number
 from vez.cli.text import plain
+from vez.inquiry.wording import span
 from vez.serving import judging, saved, summary
 from vez.serving.asked import Asked
 from vez.serving.gpus import ServerGpus
@@ -151,7 +152,7 @@ class _Progress:
     def during(self, doing: str, counts: Counts, seconds_left: float) -> None:
         if self.status.console.is_terminal:
             so_far = f"{counts.sent:,} sent, {counts.open:,} open, {counts.missed:,} late or failed"
-            self.status.update(f"{doing}: {so_far}; at most {layout.span(max(0, seconds_left))} left")
+            self.status.update(f"{doing}: {so_far}; at most {span(max(0, seconds_left))} left")
 
     def after(self, trial: Trial) -> None:
         self.status.console.print(summary.trial_line(trial), soft_wrap=True)
