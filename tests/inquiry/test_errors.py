@@ -24,6 +24,7 @@ from vez.sandbox.control_plane import ControlPlane
         ("submit --image x --gpus -1", "--gpus"),
         ("submit --image x --pods 0", "--pods"),
         ("submit --image x --duration soon", "write it like 90s"),
+        ("submit --image x --duration 90", "has no unit"),
         ("submit --image x --duration 0s", "a second or more"),
         ("submit --image x --deadline 18:00", "2030-01-31T18:00:00Z"),
         ("submit --image x --deadline tomorrow", "2030-01-31T18:00:00Z"),

@@ -31,18 +31,6 @@ _READING = (*replay.HINTED, "critical_gpus")
 _CONDITIONS = ("checkpoint", "restart", "startup", "termination", "placement", "priorities")
 
 
-class _Wait(click.ParamType[float]):
-    """Whoever writes a bare 4 hardly means seconds."""
-
-    name = "duration"
-
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        seconds = options.DURATION.convert(value, param, ctx)
-        if seconds and value.strip()[-1].isdecimal() and ":" not in value:
-            self.fail(f"{value[:40]!r} has no unit; write it like 30m or 4h", param, ctx)
-        return seconds
-
-
 @click.command(cls=sections.Command)
 @replay.inputs
 @options.group(
@@ -67,10 +55,12 @@ class _Wait(click.ParamType[float]):
 @options.group(
     "targets",
     gathering.Targets,
-    click.option("--mean-wait", type=_Wait(), help="The mean wait.  [default: 1h, if no other is set]"),
-    click.option("--p95-wait", type=_Wait(), help="95% of the jobs wait no longer."),
-    click.option("--max-wait", type=_Wait(), help="No job waits longer."),
-    click.option("--critical-wait", type=_Wait(), help="The mean wait of jobs above the lowest priority."),
+    click.option("--mean-wait", type=options.LONG_DURATION, help="The mean wait.  [default: 1h, if no other is set]"),
+    click.option("--p95-wait", type=options.LONG_DURATION, help="95% of the jobs wait no longer."),
+    click.option("--max-wait", type=options.LONG_DURATION, help="No job waits longer."),
+    click.option(
+        "--critical-wait", type=options.LONG_DURATION, help="The mean wait of jobs above the lowest priority."
+    ),
     click.option("--deadlines-met", type=options.Number(0, 1), metavar="SHARE", help="Such as 0.95 of them."),
 )
 @click.option("--objectives", type=options.FILE, help="The targets of each class of job and each service.")

@@ -44,7 +44,18 @@ class _Duration(click.ParamType[float]):
         return seconds
 
 
+class _LongDuration(_Duration):
+    """Whoever writes a bare 4 for a wait or a run hardly means seconds."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        seconds, text = super().convert(value, param, ctx), str(value).strip()
+        if seconds and text[-1].isdecimal() and ":" not in text:
+            self.fail(f"{text[:40]!r} has no unit; write it like 30m or 4h", param, ctx)
+        return seconds
+
+
 DURATION = _Duration()
+LONG_DURATION = _LongDuration()
 
 
 def pairs(_: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:

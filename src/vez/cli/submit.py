@@ -85,7 +85,9 @@ def _quantity(_: click.Context, __: click.Parameter, text: str | None) -> str | 
     ),
     click.option("--cpu", metavar="AMOUNT", callback=_quantity, help="Cores for each pod, like 8 or 500m."),
     click.option("--memory", metavar="AMOUNT", callback=_quantity, help="Memory for each pod, like 64Gi."),
-    click.option("--duration", type=options.DURATION, callback=_duration, help="How long it should take, like 90m."),
+    click.option(
+        "--duration", type=options.LONG_DURATION, callback=_duration, help="How long it should take, like 90m."
+    ),
     click.option(
         "--deadline",
         metavar="TIME",
