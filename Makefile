@@ -20,6 +20,7 @@ bench: install
 	$(BIN)/python -m benchmarks engine
 	$(BIN)/python -m benchmarks cluster --policy both
 	$(BIN)/python -m benchmarks cluster cold-start
+	$(BIN)/python -m benchmarks cluster dashboard --policy on
 	$(BIN)/python -m benchmarks plan
 	$(BIN)/python -m benchmarks cost
 	$(BIN)/python -m benchmarks capacity

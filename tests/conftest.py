@@ -42,13 +42,16 @@ def programs() -> Path:
 
 
 @pytest.fixture(scope="session")
-def installed() -> Callable[[str], str]:
-    """Finds a program that the tests cannot fetch. Without it the test is skipped, or fails under VEZ_NO_SKIPS."""
+def installed() -> Callable[..., str]:
+    """Finds a program that the tests cannot fetch, by any of its names.
 
-    def find(name: str) -> str:
-        if (path := shutil.which(name)) is None:
+    Without it the test is skipped, or fails under VEZ_NO_SKIPS.
+    """
+
+    def find(*names: str) -> str:
+        if (path := next(filter(None, map(shutil.which, names)), None)) is None:
             give_up = pytest.fail if os.environ.get("VEZ_NO_SKIPS") else pytest.skip
-            give_up(f"needs {name} on PATH")
+            give_up(f"needs {names[0]} on PATH")
         return path
 
     return find

@@ -2,6 +2,7 @@
 
 __main__   the command and its table
 scenarios  what is done, and what is timed
+dashboard  the same for the dashboard
 driver     plays the users and the Job controller
 tracker    what the watches show
 subject    the controller's process

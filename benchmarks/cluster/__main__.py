@@ -3,6 +3,7 @@
 load        submit, intake, fill, refill, hero and drain, with writes per job and the webhooks' latency
 cold-start  fill the fleet, restart the controller, and time its first start
 soak        pass jobs through and delete them, and report memory along the way
+dashboard   with 10,000 jobs waiting, time each page in a browser, and admission with the pages closed and open
 """
 
 import argparse
@@ -19,7 +20,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.cluster import scenarios
+from benchmarks.cluster import dashboard, scenarios
 from benchmarks.cluster.driver import Driver
 from benchmarks.cluster.manifests import Json
 from benchmarks.cluster.subject import OwnSubject, Subject
@@ -28,7 +29,12 @@ from vez.errors import UserError
 from vez.sandbox import programs
 from vez.sandbox.control_plane import ControlPlane
 
-_SCENARIOS = {"load": scenarios.load, "cold-start": scenarios.cold_start, "soak": scenarios.soak}
+_SCENARIOS = {
+    "load": scenarios.load,
+    "cold-start": scenarios.cold_start,
+    "soak": scenarios.soak,
+    "dashboard": dashboard.scenario,
+}
 _CONFIG = Path(__file__).with_name("config.yaml")
 _VEZ = f"{shlex.quote(sys.executable)} -P -m vez controller --local --config {{config}}"
 _RUNS = {"off": ["no_policy"], "on": ["policy"], "both": ["no_policy", "policy"]}
@@ -42,7 +48,7 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("scenario", nargs="?", choices=_SCENARIOS, default="load")
     add("--nodes", type=int, default=1250, help="of 8 GPUs each (default: 1250)")
-    add("--jobs", type=int, help="default: 3.2 a node, and 50000 for soak")
+    add("--jobs", type=int, help="default: 3.2 a node; 10 for dashboard, and 50000 in all for soak")
     add("--policy", choices=_RUNS, default="off", help="both: two runs back to back, and their ratios")
     add("--patience", type=float, default=900, help="seconds that one phase may take (default: 900)")
     add("--json", action="store_true", help="instead of a table")
@@ -51,7 +57,7 @@ def parse() -> argparse.Namespace:
     add("--pid", type=int, help=f"the controller of that cluster, which should run with {_CONFIG.name}'s settings")
     options = parser.parse_args()
     if options.jobs is None:
-        options.jobs = 50_000 if options.scenario == "soak" else options.nodes * 16 // 5
+        options.jobs = {"soak": 50_000, "dashboard": options.nodes * 10}.get(options.scenario, options.nodes * 16 // 5)
     if options.nodes < _FEWEST_NODES or options.jobs < 3 * options.nodes:
         parser.error(f"it takes {_FEWEST_NODES} nodes or more, and three jobs a node so that a backlog remains")
     if (options.kubeconfig is None) != (options.pid is None):

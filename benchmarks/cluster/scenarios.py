@@ -110,12 +110,16 @@ async def fill(driver: Driver) -> None:
 
 
 async def refill(driver: Driver) -> None:
+    driver.figures["refill_ms"] = _spread(await refill_times(driver))
+
+
+async def refill_times(driver: Driver) -> list[float]:
     """With the fleet full and a backlog: a Job of one node completes -> another starts."""
     times = []
     for name in _whole_node_jobs(driver)[:_REFILLS]:
         times.append(await _until_a_start(driver, driver.complete(name)))
         await driver.tracker.quiet(1.5)
-    driver.figures["refill_ms"] = _spread(times)
+    return times
 
 
 async def hero(driver: Driver) -> None:

@@ -31,18 +31,18 @@ class OwnSubject(Subject):
     """One that we start, and so can start again."""
 
     def __init__(self, plane: ControlPlane, command: Sequence[str], environment: dict[str, str]) -> None:
-        self._processes = plane.processes
+        self.plane = plane
         self._command = command
         self._environment = environment
         self.start()
 
     def start(self) -> None:
         self._stopped = False
-        self._process = psutil.Process(self._processes.start("controller", self._command, self._environment))
+        self._process = psutil.Process(self.plane.processes.start("controller", self._command, self._environment))
 
     def stop(self) -> None:
         self._stopped = True
-        self._processes.stop("controller", signal.SIGTERM)
+        self.plane.processes.stop("controller", signal.SIGTERM)
 
     def alive(self) -> bool:
         return self._stopped or super().alive()

@@ -18,6 +18,7 @@ class Observer:
         self.starts += 1
         name, processes = f"observer-{self.starts}", self.plane.processes
         command = [sys.executable, "-m", "vez", "observe", self.file, "--kubeconfig", self.user.kubeconfig]
+        command.append("--no-dashboard")
         processes.start(name, [*command, *flags])
         processes.wait_until(name, lambda: "observer ready" in processes.log(name))
 

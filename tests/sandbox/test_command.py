@@ -74,6 +74,9 @@ def test_it_serves_kubectl_on_loopback_until_ctrl_c(tmp_path: Path, flags: list[
         sockets = [each for child in children for each in child.net_connections()]
         assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
         assert {each.raddr.ip for each in sockets if each.raddr} == {"127.0.0.1"}
+        with contextlib.closing(http.client.HTTPConnection(access["dashboard"].removeprefix("http://"))) as dashboard:
+            dashboard.request("GET", "/")
+            assert b"<h1>Fleet</h1>" in dashboard.getresponse().read()
         assert "already runs" in sandbox("up").stderr
 
         os.killpg(owner.pid, signal.SIGINT)
@@ -81,6 +84,7 @@ def test_it_serves_kubectl_on_loopback_until_ctrl_c(tmp_path: Path, flags: list[
         assert (owner.returncode, alive(children)) == (0, [])
     assert f"export KUBECONFIG={access['kubeconfig']}" in output
     assert (f"--prometheus {access['prometheus']}" in output) == ("--prometheus" in flags)
+    assert f"The dashboard is at {access['dashboard']}" in output
     assert errors.endswith("The sandbox is down.\n")
     assert not (tmp_path / "vez/sandbox").exists()
     assert not (tmp_path / "users-kubeconfig").exists()

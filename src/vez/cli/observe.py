@@ -1,15 +1,22 @@
 """`vez observe`."""
 
 import asyncio
+import contextlib
 import logging
+import re
 
 import click
 
 from vez.api import labels
 from vez.api.verdict import Verdict
-from vez.cli import options
+from vez.cli import asking, options
+from vez.cli.flags.sources import source_options
 from vez.cli.text import plain
+from vez.dashboard import access, server
+from vez.dashboard.settings import DEFAULT_ADDRESS, Address, Door, Subject
+from vez.errors import UserError
 from vez.observer import service
+from vez.telemetry import Sources
 
 _SHORTEST_KEEP = 3600
 
@@ -34,6 +41,22 @@ def _check_label(_: click.Context, __: click.Parameter, key: str | None) -> str 
     return key
 
 
+def _address(_: click.Context, __: click.Parameter, text: str | None) -> Address | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]:|([\w.-]+):)?(\d{1,5})", text, re.ASCII)
+    if not found or int(found[3]) > 65535:
+        raise click.BadParameter(f"{text!r:.80} is not an address; write it like {DEFAULT_ADDRESS} or 0.0.0.0:8470")
+    return Address(found[1] or found[2] or DEFAULT_ADDRESS.host, int(found[3]))
+
+
+def _host_names(_: click.Context, __: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+            raise click.BadParameter(f"{name!r:.80} is not a host name; write it like vez.example.com, with no port")
+    return names
+
+
 @click.command()
 @options.group(
     "given",
@@ -54,14 +77,53 @@ def _check_label(_: click.Context, __: click.Parameter, key: str | None) -> str 
     click.option("--context", help="Use this context of the kubeconfig."),
     click.option("--kubeconfig", type=options.FILE, help="Use this file instead of $KUBECONFIG."),
 )
-def observe(given: service.Options) -> None:
-    """Record a cluster's waits, runs, evictions and nodes in FILE, without writing to the cluster.
+@options.group(
+    "door",
+    Door,
+    click.option(
+        "--listen",
+        metavar="[HOST:]PORT",
+        callback=_address,
+        help=f"Serve the dashboard here. Beyond loopback it needs a token in ${access.TOKEN_VARIABLE}, or "
+        f"--behind-proxy.  [default: {DEFAULT_ADDRESS}]",
+    ),
+    click.option("--behind-proxy", is_flag=True, help="Only a proxy that authenticates users can reach that address."),
+    click.option(
+        "--allow-host",
+        "allowed_hosts",
+        metavar="NAME",
+        multiple=True,
+        callback=_host_names,
+        help="A name by which browsers reach the dashboard, other than localhost.",
+    ),
+)
+@click.option(
+    "--show-namespace",
+    "namespaces",
+    metavar="NAME",
+    multiple=True,
+    callback=lambda _, __, names: tuple(map(asking.check_namespace, names)),
+    help="Limit the dashboard to this namespace's jobs; repeat it for more. All are still recorded.",
+)
+@click.option("--no-dashboard", is_flag=True, help="Only record.")
+@source_options
+def observe(
+    given: service.Options, door: Door, namespaces: tuple[str, ...], no_dashboard: bool, sources: Sources
+) -> None:
+    """Record a cluster's waits, runs, evictions and nodes in FILE, and serve the dashboard. It only reads the cluster.
 
     The cluster may be run by vez or by Kueue. FILE is SQLite; it is made if need be, and added to otherwise. The
-    command logs `observer ready` once it records, and runs until Ctrl-C or SIGTERM.
+    command logs the dashboard's address, then `observer ready` once it records, and runs until Ctrl-C or SIGTERM.
+    The dashboard shows every namespace unless it is limited. Prices and Prometheus are for its Value page.
     """
+    beside: contextlib.AbstractAsyncContextManager[object] = contextlib.nullcontext()
+    if not no_dashboard:
+        subject = Subject(given.file, given.kubeconfig, given.context, given.team_label, sources, namespaces)
+        beside = server.serving(door, access.token(door), subject)
+    elif door != Door() or namespaces or sources != Sources():
+        raise UserError("some of these flags are for the dashboard, which --no-dashboard leaves out; drop it or them")
     handler = logging.StreamHandler()
     handler.setFormatter(_PlainFormatter("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("vez").setLevel(logging.INFO)
-    asyncio.run(service.run_until_signalled(given))
+    asyncio.run(service.run_until_signalled(given, beside))

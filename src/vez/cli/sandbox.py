@@ -45,10 +45,17 @@ def sandbox() -> None:
 @click.option("--config", type=click.Path(path_type=Path), help="A Kueue Configuration file for the controller.")
 @click.option("--no-controller", is_flag=True, help="Leave out the vez controller, to run one of your own.")
 @click.option("--no-policy", is_flag=True, help="Leave out the default Policy, so that vez decides as Kueue does.")
+@click.option("--no-dashboard", is_flag=True, help="Leave out the observer, with its dashboard and history.")
 @click.option("--prometheus", is_flag=True, help="Also run a Prometheus that scrapes the virtual GPUs' metrics.")
 @_folder_option
 def up(
-    config: Path | None, no_controller: bool, no_policy: bool, prometheus: bool, folder: Path | None, **size: int
+    config: Path | None,
+    no_controller: bool,
+    no_policy: bool,
+    no_dashboard: bool,
+    prometheus: bool,
+    folder: Path | None,
+    **size: int,
 ) -> None:
     """Start a sandbox, and keep it running until Ctrl-C."""
     fleet, home = Fleet(**size), _home(folder)
@@ -66,6 +73,7 @@ def up(
             None if no_controller else config or DEFAULT_CONFIG,
             policy=not no_policy,
             with_prometheus=prometheus,
+            with_dashboard=not (no_dashboard or no_controller),
         ) as plane,
     ):
         click.echo("The sandbox is ready, and runs until Ctrl-C.")
@@ -121,5 +129,7 @@ def _print_access(access: Access | None) -> None:
         click.echo(f"  export KUBECONFIG={shlex.quote(access.kubeconfig)}")
         click.echo(f'  export PATH={shlex.quote(str(Path(access.kubectl).parent))}:"$PATH"')
         click.echo("  kubectl get nodes\n")
+        if access.dashboard:
+            click.echo(f"The dashboard is at {access.dashboard}\nIts history, for --history, is {access.history}\n")
         if access.prometheus:
             click.echo(f"For GPU busy time, give `vez cost` or `vez advise` --prometheus {access.prometheus}\n")

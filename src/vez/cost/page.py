@@ -11,6 +11,15 @@ _COLOURS = dict(zip(summary.FATE_TITLES.values(), (_GREEN, _ORANGE, _GREY, _RED,
 
 
 def render(report: Report) -> str:
+    return _filled("cost.html", report)
+
+
+def body(report: Report) -> str:
+    """For another page to frame."""
+    return _filled("cost_body.html", report)
+
+
+def _filled(template: str, report: Report) -> str:
     total = report.total
     stages = {name: spent for name, (spent, _) in summary.stages(total).items()}
     funnel = {
@@ -23,7 +32,7 @@ def render(report: Report) -> str:
         groups = {each.name: _parts(each) for each in report.groups[:_MOST_DRAWN]}
         drawn[f"Allocated hours by {report.by}"] = charts.stacks(groups, _COLOURS, "GPU-hours")
     return pages.render(
-        "cost.html",
+        template,
         source=report.source,
         window=summary.window(report),
         headline=summary.headline(report),

@@ -1,9 +1,10 @@
 """Reading a history, also while it is being written."""
 
 import contextlib
+import json
 import math
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 
 from vez.errors import UserError
 from vez.history import schema, tables
-from vez.history.rows import OPEN, Manifest, Node, OutsidePod, Run, Story, Wait
+from vez.history.rows import OPEN, Job, Manifest, Node, OutsidePod, Run, Story, Wait
 
 S = TypeVar("S", Wait, Run, OutsidePod, Node, Manifest)
 P = TypeVar("P", Wait, Run)
@@ -22,9 +23,10 @@ _ALIVE = "jobs.submitted <= :end AND (jobs.ended IS NULL OR jobs.ended >= :start
 class History:
     """Made by `read`. It shows one instant of the file. Rows that touch a window come whole, and are not cut to it."""
 
-    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
+    def __init__(self, db: sqlite3.Connection, path: Path, namespaces: Collection[str] = ()) -> None:
         self.path = path
         self._db = db
+        self._namespaces = list(namespaces)
         self.watches = [
             tables.WATCHES.row(cells) for cells in db.execute('SELECT start, "end" FROM watches ORDER BY 1')
         ]
@@ -55,10 +57,39 @@ class History:
             while wait and wait.job == story.job.id:
                 story.waits.append(wait)
                 wait = next(its_waits, None)
-            yield story
+            if self._shows(story.job.namespace):
+                yield story
+
+    def story(self, id: str) -> Story | None:
+        cells = self._db.execute(f"SELECT {tables.JOBS.columns} FROM jobs WHERE id = ?", (id,)).fetchone()
+        if cells is None or not self._shows((job := tables.JOBS.row(cells)).namespace):
+            return None
+        return Story(job, self._parts_of(tables.WAITS, id), self._parts_of(tables.RUNS, id))
+
+    def newest(self, namespace: str, name: str) -> str:
+        """The ID of the last job of that name, or nothing."""
+        query = "SELECT id FROM jobs WHERE namespace = ? AND name = ? ORDER BY submitted DESC LIMIT 1"
+        return next((str(id) for (id,) in self._db.execute(query, (namespace, name))), "")
+
+    def ended_runs(self, since: float, most: int, team: str, queue: str, words: Sequence[str]) -> list[tuple[Job, Run]]:
+        """The latest first. Of that team and LocalQueue if given, and with each word in the job's names."""
+        query = f"""
+            SELECT {tables.JOBS.columns}, {tables.RUNS.columns} FROM runs CROSS JOIN jobs ON jobs.id = job
+            WHERE "end" >= :since AND outcome != 'running'
+                AND (:namespaces = '[]' OR namespace IN (SELECT value FROM json_each(:namespaces)))
+                AND :team IN ('', team) AND :queue IN ('', local_queue)
+                AND NOT EXISTS (
+                    SELECT 1 FROM json_each(:words)
+                    WHERE NOT instr(lower(namespace || '/' || name || ' ' || team || ' ' || local_queue), value)
+                )
+            ORDER BY "end" DESC, name LIMIT :most"""
+        given = {"since": since, "most": most, "team": team, "queue": queue, "words": json.dumps(list(words))}
+        width = len(Job.__struct_fields__)
+        rows = self._db.execute(query, given | {"namespaces": json.dumps(self._namespaces)})
+        return [(tables.JOBS.row(cells[:width]), tables.RUNS.row(cells[width:])) for cells in rows]
 
     def outside_pods(self, start: float = -math.inf, end: float = math.inf) -> Iterator[OutsidePod]:
-        return self._spans(tables.OUTSIDE_PODS, start, end)
+        return (pod for pod in self._spans(tables.OUTSIDE_PODS, start, end) if self._shows(pod.namespace))
 
     def nodes(self, start: float = -math.inf, end: float = math.inf) -> Iterator[Node]:
         return self._spans(tables.NODES, start, end)
@@ -69,10 +100,17 @@ class History:
         rows = self._db.execute(query, {"at": min(max(at, self.start), self.end)})
         return [tables.MANIFESTS.row(cells).body for cells in rows]
 
+    def _shows(self, namespace: str) -> bool:
+        return not self._namespaces or namespace in self._namespaces
+
     def _parts(self, table: tables.Table[P], window: dict[str, float]) -> Iterator[P]:
         """In the order of their jobs, so that `stories` can merge them in as it goes."""
         query = f"SELECT {table.columns} FROM {table.name} CROSS JOIN jobs ON jobs.id = job WHERE {_ALIVE}"
         return (self._closed(table.row(cells)) for cells in self._db.execute(f"{query} ORDER BY job, number", window))
+
+    def _parts_of(self, table: tables.Table[P], id: str) -> list[P]:
+        query = f"SELECT {table.columns} FROM {table.name} WHERE job = ? ORDER BY number"
+        return [self._closed(table.row(cells)) for cells in self._db.execute(query, (id,))]
 
     def _spans(self, table: tables.Table[S], start: float, end: float) -> Iterator[S]:
         query = f'SELECT {table.columns} FROM {table.name} WHERE start <= ? AND "end" >= ? ORDER BY start, name'
@@ -83,8 +121,8 @@ class History:
 
 
 @contextlib.contextmanager
-def read(path: Path) -> Iterator[History]:
-    """Never changes the file: one of an older format is migrated in a temporary copy."""
+def read(path: Path, namespaces: Collection[str] = ()) -> Iterator[History]:
+    """With the jobs of those namespaces, or of all. A file of an older format is migrated in a temporary copy."""
     if not path.is_file():
         raise UserError(f"{path}: there is no such file; record a history with vez observe")
     try:
@@ -98,7 +136,7 @@ def read(path: Path) -> Iterator[History]:
                 original.backup(db)
                 schema.migrate(db, found)
             db.execute("BEGIN")
-            yield History(db, path)
+            yield History(db, path, namespaces)
     except sqlite3.DatabaseError as error:
         raise UserError(f"{path} cannot be read as a history ({error}); give a file that vez observe wrote") from None
 

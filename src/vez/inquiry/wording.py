@@ -75,3 +75,8 @@ class Clock:
                 return found[0]
 
         return _TIMESTAMP.sub(words, message)
+
+
+def past_usage(gpu_hours: float | None, mean_gpus: float | None) -> str | None:
+    amount, unit = (mean_gpus, "GPUs on average") if gpu_hours is None else (gpu_hours, "GPU-hours")
+    return None if amount is None else f"{amount:,.{0 if amount >= 10 else 2}f} {unit}"

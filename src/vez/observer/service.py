@@ -7,6 +7,7 @@ import logging
 import math
 import signal
 import time
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import NoReturn
 
@@ -34,9 +35,12 @@ class Options:
     context: str | None = None
 
 
-async def run_until_signalled(options: Options) -> None:
-    """Returns after SIGTERM or SIGINT. Raises UserError if it cannot start, or cannot write."""
-    running = asyncio.create_task(run(options))
+async def run_until_signalled(options: Options, beside: AbstractAsyncContextManager[object]) -> None:
+    """Returns after SIGTERM or SIGINT. Raises UserError if it cannot start, or cannot write.
+
+    `beside` is entered once the cluster is found and the file is ours.
+    """
+    running = asyncio.create_task(_run(options, beside))
     for how in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(how, running.cancel)
     with contextlib.suppress(asyncio.CancelledError):
@@ -44,24 +48,29 @@ async def run_until_signalled(options: Options) -> None:
     log.info("observer stopped")
 
 
-async def run(options: Options) -> NoReturn:
+async def _run(options: Options, beside: AbstractAsyncContextManager[object]) -> None:
     async with kube.connect(options.kubeconfig, options.context, patience=2) as client:
         try:
             await sight.discover(client)
         except kube.ApiError as error:
             raise UserError(f"the API server failed to answer: {error}") from None
         with history.write(options.file) as writer:
-            backoff, complaint = kube.Backoff(), ""
-            while True:
-                began = time.monotonic()
-                try:
-                    await _observe(client, writer, options)
-                except (kube.ApiError, sight.Unfit, TimeoutError) as error:
-                    if time.monotonic() - began > _BLIND_SECONDS:
-                        backoff, complaint = kube.Backoff(), ""
-                    if complaint != (complaint := str(error) or "it did not answer in time"):
-                        log.warning("the cluster is out of sight, and the history will show a gap: %s", complaint)
-                    await asyncio.sleep(backoff.next())
+            async with beside:
+                await _persist(client, writer, options)
+
+
+async def _persist(client: kube.Client, writer: history.Writer, options: Options) -> NoReturn:
+    backoff, complaint = kube.Backoff(), ""
+    while True:
+        began = time.monotonic()
+        try:
+            await _observe(client, writer, options)
+        except (kube.ApiError, sight.Unfit, TimeoutError) as error:
+            if time.monotonic() - began > _BLIND_SECONDS:
+                backoff, complaint = kube.Backoff(), ""
+            if complaint != (complaint := str(error) or "it did not answer in time"):
+                log.warning("the cluster is out of sight, and the history will show a gap: %s", complaint)
+            await asyncio.sleep(backoff.next())
 
 
 async def _observe(client: kube.Client, writer: history.Writer, options: Options) -> None:

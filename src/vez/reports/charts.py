@@ -18,8 +18,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
-COLOURS = ("#8a8f98", "#e69f00", "#cc79a7", "#56b4e9", "#009e73", "#d55e00", "#0072b2")
-"""A grey, and Okabe and Ito's colours, which colour-blind readers can tell apart."""
+from vez.reports.colours import COLOURS as COLOURS
 
 _INK = "#010203"
 _LONGEST_ROW = 20

@@ -8,8 +8,9 @@ import jinja2
 from vez.errors import UserError
 
 
-def render(template: str, **values: object) -> str:
-    return _environment().get_template(template).render(values)
+def render(template: str, package: str = "vez.reports", /, **values: object) -> str:
+    """The templates of another package can build on these."""
+    return _environment(package).get_template(template).render(values)
 
 
 def write(path: Path, page: str) -> None:
@@ -20,9 +21,9 @@ def write(path: Path, page: str) -> None:
 
 
 @functools.cache
-def _environment() -> jinja2.Environment:
+def _environment(package: str) -> jinja2.Environment:
     return jinja2.Environment(
-        loader=jinja2.PackageLoader("vez.reports"),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(each) for each in (package, "vez.reports")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -50,6 +50,7 @@ class ControlPlane:
         self.processes = Processes(self.home)
         self._port, self._etcd_port, self._peer_port = free_ports(3)
         self._state = self.home / "state"
+        self.history = self._state / "history.db"
         self._token = secrets.token_urlsafe(32)
         self._applied = ""
         self._certificate, self._key = keys.loopback_certificate()
@@ -143,6 +144,13 @@ class ControlPlane:
     def start_prometheus(self, every: int = 1) -> str:
         """Have the GPU metrics scraped every so many seconds, and return the URL for queries."""
         return prometheus.start(self.processes, self._state / "prometheus", scrape=self.gpu_metrics, every=every)
+
+    def start_observer(self, *arguments: str) -> str:
+        """Run `vez observe`, which records in `history`, and return the address of its dashboard."""
+        command = [sys.executable, "-P", "-m", "vez", "observe", str(self.history), f"--kubeconfig={self.kubeconfig}"]
+        self.processes.start("observer", [*command, *arguments], {"VEZ_DASHBOARD_TOKEN": ""})
+        self._wait_for_line("observer", "observer ready")
+        return str(re.findall(r"dashboard at (\S+)", self.processes.log("observer"))[0])
 
     def start_controller(
         self,

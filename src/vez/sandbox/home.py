@@ -29,6 +29,8 @@ class Access(msgspec.Struct):
     fleet: str
     gpu_metrics: str = ""
     prometheus: str | None = None
+    dashboard: str | None = None
+    history: str | None = None
 
 
 class Status(msgspec.Struct):

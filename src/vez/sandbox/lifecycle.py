@@ -14,11 +14,19 @@ from vez.sandbox.fleet import Fleet
 from vez.sandbox.home import Access, Home
 
 _GPUS_SCRAPED_A_SECOND = 1000
+_GPU_PRICE = 2.5
+"""Of a virtual GPU for an hour. It is made up, so that the dashboard has money to show."""
 
 
 @contextlib.contextmanager
 def running(
-    home: Home, fleet: Fleet, controller_config: Path | None, *, policy: bool = True, with_prometheus: bool = False
+    home: Home,
+    fleet: Fleet,
+    controller_config: Path | None,
+    *,
+    policy: bool = True,
+    with_prometheus: bool = False,
+    with_dashboard: bool = False,
 ) -> Iterator[ControlPlane]:
     """Without a configuration, there is no controller and no Policy. SIGTERM and SIGHUP raise KeyboardInterrupt."""
     with _one_interrupt():
@@ -40,6 +48,11 @@ def running(
                 if with_prometheus:
                     _report("Starting Prometheus.")
                     access.prometheus = plane.start_prometheus(every=math.ceil(fleet.gpus / _GPUS_SCRAPED_A_SECOND))
+                if with_dashboard:
+                    _report("Starting the observer and its dashboard.")
+                    busy = [f"--prometheus={access.prometheus}"] if access.prometheus else []
+                    access.dashboard = plane.start_observer(f"--gpu-price={_GPU_PRICE}", *busy)
+                    access.history = str(plane.history)
                 home.announce(access)
                 yield plane
 

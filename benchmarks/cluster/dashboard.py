@@ -1,0 +1,120 @@
+"""How soon each page is usable in a browser, and what five open pages cost admission."""
+
+import asyncio
+import contextlib
+import itertools
+import shutil
+import statistics
+import time
+from collections.abc import AsyncIterator
+
+import aiohttp
+from playwright.async_api import async_playwright
+
+from benchmarks.cluster import manifests, scenarios
+from benchmarks.cluster.driver import Driver
+from benchmarks.cluster.subject import OwnSubject, Subject
+from vez.errors import UserError
+
+# Each with something that is only there once the page is of use.
+_PAGES = {
+    "/": ".rack",
+    "/queue": "tbody tr",
+    "/queue?q=job-99": "tbody tr",
+    f"/jobs/{manifests.NAMESPACE}/job-0": ".verdict",
+    "/timeline": ".track",
+    "/teams": ".quotas",
+    "/value": "figure svg",
+}
+_OPEN = ("/", "/queue", "/timeline", "/teams", "/value")
+_ROUNDS, _ROUND_SECONDS, _AT_ONCE = 3, 20, 16
+_SETTLE_SECONDS = 25
+"""For the observer to notice that nobody looks, and to finish what it has begun."""
+
+
+async def scenario(driver: Driver) -> None:
+    if not (chromium := shutil.which("chromium")) or not isinstance(driver.subject, OwnSubject):
+        raise UserError("this needs chromium on PATH, and a cluster of its own")
+    plane = driver.subject.plane
+    address = await asyncio.to_thread(
+        plane.start_observer, "--listen=0", "--gpu-price=2.5", "--team-label=kueue.x-k8s.io/queue-name"
+    )
+    for step in (scenarios.intake, scenarios.fill):
+        async with driver.phase(step.__name__):
+            await step(driver)
+    async with driver.phase("pages"):
+        async with _looking(address):
+            await asyncio.sleep(_SETTLE_SECONDS)
+        await asyncio.sleep(_SETTLE_SECONDS)
+        driver.figures["waiting_jobs"] = len(driver.tracker.open) - len(driver.tracker.running)
+        driver.figures["usable_s"] = await _page_times(chromium, address)
+    async with driver.phase("admission"):
+        await _admission(driver, address)
+    driver.figures["observer_rss_mib"] = Subject(plane.processes.recorded()["observer"].pid).rss_mib()
+
+
+async def _page_times(chromium: str, address: str) -> dict[str, float]:
+    """The slowest of three visits, each in a new tab."""
+    slowest = dict.fromkeys(_PAGES, 0.0)
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium)
+        for _, (path, wanted) in itertools.product(range(3), _PAGES.items()):
+            page = await browser.new_page(base_url=address)
+            began = time.monotonic()
+            await page.goto(path)
+            await page.wait_for_selector(wanted)
+            await page.evaluate("new Promise(drawn => requestAnimationFrame(() => setTimeout(drawn)))")
+            slowest[path] = max(slowest[path], round(time.monotonic() - began, 2))
+            await page.close()
+        await browser.close()
+    return slowest
+
+
+async def _admission(driver: Driver, address: str) -> None:
+    """Rounds with the pages closed and open take turns."""
+    rates: dict[str, list[float]] = {"closed": [], "open": []}
+    delays: dict[str, list[float]] = {"closed": [], "open": []}
+    renewals: list[float] = []
+    more = itertools.islice(manifests.backlog(10**9), driver.jobs, None)
+    for _, state in itertools.product(range(_ROUNDS), rates):
+        async with _looking(address, renewals) if state == "open" else contextlib.nullcontext():
+            await asyncio.sleep(2 if state == "open" else _SETTLE_SECONDS)
+            delays[state] += await scenarios.refill_times(driver)
+            before, began = driver.tracker.starts, time.monotonic()
+            while time.monotonic() - began < _ROUND_SECONDS:
+                await driver.tracker.until(lambda: driver.tracker.running)
+                ending = list(itertools.islice(driver.tracker.running, _AT_ONCE))
+                await asyncio.gather(*map(driver.complete, ending), *(driver.submit(next(more)) for _ in ending))
+            rates[state].append((driver.tracker.starts - before) / (time.monotonic() - began))
+            await driver.tracker.quiet(2)
+    for name, samples, scale in (("starts_per_s", rates, 1), ("refill_ms", delays, 1000)):
+        closed, opened = (scale * statistics.median(samples[state]) for state in ("closed", "open"))
+        driver.figures[name] = {
+            "closed": round(closed, 1),
+            "open": round(opened, 1),
+            "ratio": round(opened / closed, 2),
+        }
+    driver.figures["renewed_every_s"] = round(statistics.median(renewals), 1) if renewals else None
+
+
+@contextlib.asynccontextmanager
+async def _looking(address: str, renewals: list[float] | None = None) -> AsyncIterator[None]:
+    """Asks as the pages' script does. Users' browsers do not run on the controller's cores, so ours stays shut."""
+
+    async def tab(session: aiohttp.ClientSession, path: str) -> None:
+        edition, renewed = "", []
+        while True:
+            async with session.get(path, headers={"If-None-Match": edition}, raise_for_status=True) as response:
+                await response.read()
+                if response.status == 200:
+                    edition = response.headers["ETag"]
+                    renewed.append(time.monotonic())
+                    if path == "/" and renewals is not None and len(renewed) > 2:
+                        renewals.append(renewed[-1] - renewed[-2])
+            await asyncio.sleep(1)
+
+    async with aiohttp.ClientSession(address) as session, asyncio.TaskGroup() as tasks:
+        tabs = [tasks.create_task(tab(session, path)) for path in _OPEN]
+        yield
+        for each in tabs:
+            each.cancel()

@@ -1,0 +1,78 @@
+"""One job: its reason, forecast, deadline and history."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vez import history
+from vez.api import times
+from vez.dashboard.picture import Job
+from vez.dashboard.views.visit import Page, Visit
+from vez.inquiry.wording import count
+
+_MOST_STEPS = 100
+_MOST_NODES = 16
+_WAITED = {
+    "quota": "for quota",
+    "room": "for room on the nodes",
+    "order": "for its turn",
+    "victims": "for others to stop",
+    "checks": "for a check",
+    "paused": "while paused",
+    "blocked": "while blocked",
+    "unknown": "",
+}
+
+
+class Step(NamedTuple):
+    start: str
+    seconds: float
+    what: str
+    detail: str
+
+
+def job(visit: Visit) -> Page:
+    namespace, name, id = visit.query["namespace"], visit.query["name"], visit.get("id")
+    named = (each for each in visit.now.jobs if (each.state.namespace, each.state.name) == (namespace, name))
+    live = next((each for each in named if id in ("", each.id)), None)
+    with visit.past() as past:
+        story = _story(past, live, namespace, name, id) if past else None
+    if live is None and story is None:
+        hint = f"No job {name} of namespace {namespace} runs, waits or is in the history. One just made shows shortly."
+        return Page("missing.html", "No such job", {"hint": hint}, status=404)
+    nodes = [
+        node.name
+        for node in visit.now.nodes
+        if any(each.job is not None and visit.now.jobs[each.job] is live for each in node.tenants)
+    ]
+    values = {
+        "namespace": namespace,
+        "job": live,
+        "story": story,
+        "outcome": story.runs[-1].outcome if story and story.runs else "never ran",
+        "nodes": _listed(nodes),
+        "steps": sorted(_steps(story), key=lambda step: step.start)[-_MOST_STEPS:] if story else [],
+        "moment": times.format_time,
+    }
+    return Page("job.html", name, values)
+
+
+def _story(past: history.History, live: Job | None, namespace: str, name: str, id: str) -> history.Story | None:
+    found = past.story(live.id if live else id or past.newest(namespace, name))
+    return found if live or (found and (found.job.namespace, found.job.name) == (namespace, name)) else None
+
+
+def _steps(story: history.Story) -> Iterator[Step]:
+    for wait in story.waits:
+        if wait.end > wait.start:
+            what = f"Waited {_WAITED[wait.reason]}"
+            yield Step(times.format_time(wait.start), wait.end - wait.start, what, wait.message)
+    for run in story.runs:
+        verb = "Runs" if run.outcome == "running" else "Ran"
+        ending = "" if run.outcome in ("running", "unknown") else f", then {run.outcome}"
+        what = f"{verb} on {count(run.gpus, 'GPU')}{ending}{f' ({run.cause})' if run.cause else ''}"
+        yield Step(times.format_time(run.start), run.end - run.start, what, _listed(sorted(set(run.nodes))))
+
+
+def _listed(nodes: list[str]) -> str:
+    more = len(nodes) - _MOST_NODES
+    return ", ".join(nodes[:_MOST_NODES]) + (f" and {more:,} more" if more > 0 else "")
