@@ -52,7 +52,7 @@ class Reader:
                 return []  # Kueue's cluster has none of ours, and any cluster may lack an operator.
             raise UserError(
                 f"the cluster at {self.client.transport.server} has no Kueue kinds of version {kind.version}. "
-                "Check your context, or start `vez controller`, which installs them"
+                "Check your context, or install vez: `vez controller` creates them when it starts"
             ) from None
         except kube.Refused as error:
             if error.code == HTTPStatus.FORBIDDEN:
