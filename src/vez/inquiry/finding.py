@@ -2,8 +2,10 @@
 
 import asyncio
 import re
+from typing import Any
 
 from vez.api import frameworks, kinds, names
+from vez.api.kinds import Kind
 from vez.api.model import DNS_SUBDOMAIN
 from vez.api.verdict import alternatives, nearest, show
 from vez.errors import UserError
@@ -12,7 +14,7 @@ from vez.inquiry.reading import Reader
 from vez.inquiry.records import Record
 from vez.inquiry.survey import Survey
 
-_GATED_KINDS = (kinds.POD, *frameworks.SERVICE_KINDS)
+_GATED_KINDS: tuple[Kind[Any], ...] = (kinds.POD, *frameworks.SERVICE_KINDS)
 _KINDS = {
     spelling: kind.name
     for kind in (kinds.WORKLOAD, kinds.JOB, *frameworks.JOB_KINDS, *_GATED_KINDS)
