@@ -123,9 +123,10 @@ def fewest(report: Report) -> Table:
     ]
     header = ["Option", "Nodes today", "Met with", "Missed with", "GPUs", "Cost a month", "A week needs"]
     note = "GPUs and cost are the difference from today."
-    note += " The last column runs from the quietest week to the busiest." * any(
-        need.weeks for _, need in needs(report)
-    )
+    if any(need.weeks for _, need in needs(report)):
+        note += " The last column runs from the quietest week to the busiest."
+    else:
+        header, rows = header[:-1], [row[:-1] for row in rows]
     note += " Time ran out before every search was finished; --max-time gives more." * (not report.finished)
     return Table("The fewest nodes that meet the targets", header, rows, note)
 
@@ -201,15 +202,17 @@ def serving_advice(serving: Serving) -> str:
 
 def commands(report: Report) -> list[str]:
     """As lines for a shell."""
-    lines = []
+    lines, unwritten = [], []
     for name, need in needs(report):
         counts = {"met": need.nodes, "missed": need.missed_at}
         said = [f"{word} with {count:,}" for word, count in counts.items() if count is not None]
         if len(need.confirm) < len(said):
-            lines.append(f"# {name}: needs files, which --save-replays FOLDER writes")
+            unwritten.append(name)
         elif said:
             lines += [f"# {name}: {', '.join(said)}", *need.confirm]
-    return lines
+    return lines + [f"# {'; '.join(unwritten)}: --save-replays FOLDER writes the files that these need"] * bool(
+        unwritten
+    )
 
 
 def _named(goal: Standing) -> str:

@@ -22,7 +22,8 @@ NO_RESULT = "no verified result"
 def window(period: Period) -> str:
     if period.end < FIRST_DATE:
         return f"{period.start / 3600:,.1f} h to {period.end / 3600:,.1f} h"
-    return f"{times.format_time(period.start)} to {times.format_time(period.end)}"
+    start, end = (times.format_time(each)[:16].replace("T", " ") for each in (period.start, period.end))
+    return f"{start} to {end} UTC"
 
 
 def headline(report: Report) -> list[str]:

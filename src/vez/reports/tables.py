@@ -58,4 +58,4 @@ def percent(value: float | None) -> str:
 
 
 def change(percent_more: float | None) -> str:
-    return UNKNOWN if percent_more is None else f"{percent_more:+,.0f}%"
+    return UNKNOWN if percent_more is None else f"{percent_more:+,.0f}%" if round(percent_more) else "0%"

@@ -13,6 +13,7 @@ from vez.serving.money.comparison import Option
 from vez.serving.result import Result, Spread, Trial
 
 _PERCENTILES = (50, 90, 95, 99)
+_SAME_RATE = 0.03
 _MOST_PLOTTED = len(charts.COLOURS)
 
 
@@ -71,8 +72,11 @@ def _charts(options: list[Option]) -> dict[str, str]:
 
 
 def _points(result: Result, read: Callable[[Trial], float | None]) -> list[charts.Point]:
-    """Of the trials at one rate, the longest speaks."""
-    longest = {trial.rate: trial for trial in sorted(result.trials, key=lambda trial: trial.seconds)}
+    """Of the trials at about one rate the longest speaks, or their noise would make the line zigzag."""
+    longest: dict[float, Trial] = {}
+    for trial in sorted(result.trials, key=lambda trial: -trial.seconds):
+        if all(abs(trial.rate / rate - 1) > _SAME_RATE for rate in longest):
+            longest[trial.rate] = trial
     return [
         charts.Point(rate, value, filled=not trial.limited_by)
         for rate, trial in sorted(longest.items())
@@ -84,10 +88,10 @@ def _facts(option: Option) -> dict[str, str]:
     result, deployment = option.saved.result, option.saved.deployment
     low, high = result.interval.low, result.interval.high
     interval = f"at least {figure(low)}" if high is None else f"between {figure(low)} and {figure(high)}"
-    lengths = result.lengths
+    rate, lengths = f"{figure(result.sustainable_rate)} requests a second (the limit is {interval})", result.lengths
     load = {name: value for name, value in msgspec.structs.asdict(result.settings).items() if value is not None}
     return {
-        "Sustainable rate": f"{figure(result.sustainable_rate)} requests a second ({interval})",
+        "Sustainable rate": rate if result.sustainable_rate else "none",
         "Limited by": result.limited_by,
         "Quality at rest": meaning.share(result.at_rest.quality),
         "Measured": f"{result.started[:16].replace('T', ' ')} UTC, at {result.url}",
@@ -102,7 +106,12 @@ def _facts(option: Option) -> dict[str, str]:
 
 
 def _pairs(settings: Mapping[str, object]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in settings.items()) or UNKNOWN
+    return (
+        ", ".join(
+            f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}" for name, value in settings.items()
+        )
+        or UNKNOWN
+    )
 
 
 def _length(tokens: Spread | None, characters: Spread | None) -> str:

@@ -38,7 +38,7 @@ def comparison(
         bars={
             measure.name: charts.bars({name: measure.read(each) for name, each in results.items()}, measure.show)
             for measure in _PLOTTED
-            if any(measure.read(each) is not None for each in every)
+            if any(map(measure.read, every))
         },
         timelines=_timelines(results, sum(gpus.values())),
         teams=_teams(results),
@@ -57,10 +57,11 @@ def _timelines(results: Mapping[str, Figures], gpus: int) -> dict[str, str]:
         }
         return charts.lines(lines, f"{unit} since the first job arrived", "GPUs", ceiling)
 
-    return {
-        "Allocated": plot("allocated", ceiling=gpus),
-        "Asked for by waiting jobs": plot("waiting"),
-        "Stranded by fragmentation": plot("stranded"),
+    titles = {"waiting": "Asked for by waiting jobs", "stranded": "Stranded by fragmentation"}
+    return {"Allocated": plot("allocated", ceiling=gpus)} | {
+        title: plot(series)
+        for series, title in titles.items()
+        if any(any(getattr(each.timeline, series)) for each in results.values())
     }
 
 
