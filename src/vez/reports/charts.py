@@ -16,6 +16,7 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from vez.reports.colours import COLOURS as COLOURS
@@ -109,9 +110,12 @@ def stacks(rows: Mapping[str, Mapping[str, float]], colours: Mapping[str, str], 
 
 def lines(series: Mapping[str, Series], x_label: str, y_label: str, ceiling: float | None = None) -> str:
     with _axes(10, 2.7) as axes:
-        drawn = []
+        drawn: list[Line2D] = []
         for (step, values), colour in zip(series.values(), cycle(COLOURS)):
-            drawn += axes.plot([step * (at + 0.5) for at in range(len(values))], values, color=colour, linewidth=1.4)
+            # One that would hide an earlier line is dashed.
+            hides = any(list(each.values) == list(values) for each in [*series.values()][: len(drawn)])
+            x, dashes = [step * (at + 0.5) for at in range(len(values))], (4, 2 + 2 * len(drawn)) if hides else ()
+            drawn += axes.plot(x, values, color=colour, linewidth=1.4, dashes=dashes)
         top = ceiling or max(max(each.values, default=0) for each in series.values())
         axes.set(xlabel=x_label, ylabel=y_label, ylim=(0, 1.04 * max(top, 5)), xlim=(0, None))
         _count_upwards(axes)
@@ -188,7 +192,8 @@ def timeline(
 
 
 def _shortened(name: str, most: int) -> str:
-    return name if len(name) <= most else f"{name[: most - 1]}…"
+    """In the middle, since the names of one sweep differ at their ends."""
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
 
 
 def _mark_round_numbers(axis: matplotlib.axis.Axis) -> None:
