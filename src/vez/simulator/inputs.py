@@ -73,7 +73,7 @@ class Inputs:
         """The trace, the fleet, and each team's nodes if a file gives them."""
         size = self.gpus_per_node or (synthetic.GPUS_PER_NODE if self.generated else None)
         if size is None or not (self.nodes or self.team_nodes or self.generated):
-            raise UserError("describe the fleet, as in --nodes 12 --gpus-per-node 8, or give its manifests with -f")
+            raise UserError("describe the fleet with --nodes and --gpus-per-node, or give its manifests with -f")
         trace = self.read(self.nodes or synthetic.NODES, size)
         owned = team_nodes.read(self.team_nodes, trace.teams) if self.team_nodes else None
         nodes = self.nodes or (sum(owned.values()) if owned else synthetic.NODES)
