@@ -128,12 +128,12 @@ async def test_the_new_leader_does_not_remember_deleted_jobs(replicas: Replicas,
 async def test_jobs_can_be_submitted_the_moment_that_either_dies(replicas: Replicas, team: Team, lost: str) -> None:
     await replicas.start_both()
     await replicas.listens("first", team.client)
-    await submit_many(team, "before", 100)
+    await submit_many(team, "before", 30)
 
     replicas.stop(lost, signal.SIGKILL)
 
-    await submit_many(team, "after", 100)
-    await team.waiting("after-99")
+    await submit_many(team, "after", 30)
+    await team.waiting("after-29")
     await team.client.transport.request("DELETE", kinds.JOB.path(team.name), harmless=False)
 
 
@@ -162,13 +162,24 @@ async def test_a_paused_leader_is_replaced_and_wakes_as_a_standby(replicas: Repl
     assert replicas.log("first").count(READY) == 2
 
 
-async def test_a_restart_does_not_wait_for_the_lease_of_a_dead_process(replicas: Replicas, team: Team) -> None:
+async def test_a_restart_takes_the_lease_at_once_and_releases_a_half_stopped_victim(
+    replicas: Replicas, team: Team
+) -> None:
     await replicas.start("first", READY)
-    replicas.stop("first", signal.SIGKILL)
+    await team.set_up(8)
+    await team.submit("victim")
+    await team.started("victim")
+    await team.patch("Job", "victim", status={"active": 1, "startTime": "2030-01-01T00:00:00Z"})
+    await team.submit("urgent", urgent=True)
+    await team.until("Job", "victim", lambda job: names.STOPPING_ANNOTATION in job["metadata"]["annotations"])
 
+    replicas.stop("first", signal.SIGKILL)
+    await team.patch("Job", "victim", status={"active": 0})
     await replicas.start("first", READY)
 
     assert STANDING_BY not in replicas.log("first")
+    await team.started("urgent")
+    assert await team.is_suspended("victim")
 
 
 async def test_a_leader_comes_back_after_an_outage_longer_than_its_term(

@@ -30,7 +30,7 @@ from vez.controller.lifecycle.supervision import Supervision
 from vez.controller.lifecycle.suspension import Suspension
 from vez.controller.lifecycle.writer import Writer
 from vez.controller.state.books import Books, pod_key, stuck_at
-from vez.controller.state.mirror import Key, Mirror
+from vez.controller.state.mirror import FLEET_KINDS, Key, Mirror
 from vez.controller.state.ownership import Ownership
 from vez.controller.state.ticket import Ticket
 from vez.controller.workloads import compose, pod_defaults, transitions
@@ -45,14 +45,7 @@ _BUSY_REASON_SECONDS = 3.0  # and while jobs are starting and stopping.
 
 _ENGINE_KINDS: tuple[Kind[Any], ...] = (
     kinds.POLICY,
-    kinds.NAMESPACE,
-    kinds.NODE,
-    kinds.TOPOLOGY,
-    kinds.RESOURCE_FLAVOR,
-    kinds.ADMISSION_CHECK,
-    kinds.COHORT,
-    kinds.CLUSTER_QUEUE,
-    kinds.LOCAL_QUEUE,
+    *FLEET_KINDS,
     *(kind for kind in kinds.VEZ_SETTINGS if kind is not kinds.POLICY),
 )
 

@@ -26,6 +26,18 @@ Subscriber = Callable[[Kind[Any], Any, bool], None]
 Follower = Callable[[Any, bool], None]
 """Gets the object, and whether it is gone."""
 
+FLEET_KINDS: tuple[Kind[Any], ...] = (
+    kinds.NAMESPACE,
+    kinds.NODE,
+    kinds.TOPOLOGY,
+    kinds.RESOURCE_FLAVOR,
+    kinds.ADMISSION_CHECK,
+    kinds.COHORT,
+    kinds.CLUSTER_QUEUE,
+    kinds.LOCAL_QUEUE,
+)
+"""The nodes and the queues, each kind after those that it names."""
+
 _ALWAYS = (
     *kinds.KUEUE_KINDS,
     *kinds.VEZ_SETTINGS,

@@ -19,7 +19,7 @@ from vez.api.review import policies, reservations
 from vez.api.verdict import Verdict, missing, show
 from vez.api.workload import Workload
 from vez.controller.jobs.base import Job
-from vez.controller.state.mirror import Mirror
+from vez.controller.state.mirror import FLEET_KINDS, Mirror
 from vez.controller.webhooks.rehearsal import Rehearsal
 from vez.controller.workloads import compose, translate
 from vez.engine import reasons
@@ -28,16 +28,6 @@ _T = TypeVar("_T")
 
 _QUEUE = f"metadata.labels[{names.QUEUE_LABEL}]"
 _PRIORITY_CLASS = f"metadata.labels[{names.PRIORITY_CLASS_LABEL}]"
-_REHEARSED = (
-    kinds.NAMESPACE,
-    kinds.NODE,
-    kinds.TOPOLOGY,
-    kinds.RESOURCE_FLAVOR,
-    kinds.ADMISSION_CHECK,
-    kinds.COHORT,
-    kinds.CLUSTER_QUEUE,
-    kinds.LOCAL_QUEUE,
-)
 
 
 class Advisor:
@@ -47,7 +37,7 @@ class Advisor:
         self._mirror = mirror
         self._config = config
         self._rehearsal = Rehearsal(config)
-        mirror.follow(_REHEARSED, self._rehearsal.see)
+        mirror.follow(FLEET_KINDS, self._rehearsal.see)
 
     def job(self, job: Job, old: Job | None, verdict: Verdict) -> None:
         queue, before = compose.queue_name(job), old.metadata if old else None
