@@ -23,6 +23,7 @@ from vez.errors import UserError
 from vez.inquiry.reading import Reader
 from vez.migration import controllers, helm, plan, policies, waiting
 from vez.migration.record import Store
+from vez.packaging.removal import shelving, uninstall
 from vez.sandbox.fleet import GPU
 
 
@@ -89,7 +90,7 @@ async def install(client):
         "replicas": (await client.get(deployed.DEPLOYMENT, HOME, MANAGER, into=dict))["spec"]["replicas"],
         "webhooks": [hook for each in registered for hook in each.get("webhooks", ())],
         "visibility": [each["spec"] for each in services if "visibility" in each["metadata"]["name"]],
-        "crd": (crd["metadata"]["annotations"], crd["spec"]["conversion"]),
+        "crd": (crd["metadata"]["annotations"], crd["spec"]),
         "notices": (await client.get(kinds.CRD, None, interlock.NOTICE_BOARD)).metadata.annotations,
         "release": await release(client),
         "policies": [each.metadata.name for each in await client.list(policies.BINDING)],
@@ -181,7 +182,7 @@ async def test_each_way_is_resumed_after_a_kill_before_any_step(client, migrate,
     assert await install(client) == before
 
 
-@pytest.mark.parametrize("step", ["stop-kueue", "take-conversion", "lift-barrier"])
+@pytest.mark.parametrize("step", ["stop-kueue", "take-conversion"])
 async def test_it_is_reversed_after_a_kill(client, migrate, step):
     before = await install(client)
     await migrate("vez", killed_before=step)
@@ -203,5 +204,10 @@ async def test_only_the_barrier_stands_while_vez_is_down_and_the_way_back_needs_
     with pytest.raises(kube.Refused, match="changing hands"):
         await client.create(kinds.JOB, "default", job)
     await client.create(kinds.JOB, "default", job | {"metadata": {"name": "not-queued"}})
+    with pytest.raises(UserError, match="a migration has not ended"):
+        await uninstall.run(client, dry_run=False, keep_running=False)
+    converted = await shelving.converted_by_vez(client)
+    assert converted
+    await shelving.shelve(client, converted)  # As an uninstall after a whole handover leaves the CRDs.
     await migrate("kueue")
     assert await install(client) == before

@@ -12,7 +12,7 @@ from vez import kube
 from vez.api import crds, kinds, names
 from vez.controller import installed
 from vez.errors import UserError
-from vez.packaging import uninstall
+from vez.packaging.removal import uninstall
 from vez.sandbox import fleet
 
 QUEUES = "clusterqueues.kueue.x-k8s.io"

@@ -11,7 +11,7 @@ from vez.cli import options, output
 from vez.cli.text import plain
 from vez.errors import UserError
 from vez.inquiry.wording import count
-from vez.packaging.uninstall import Report, run
+from vez.packaging.removal.uninstall import Report, run
 
 _LISTED = 20
 _DONE = ("Stopped", "Removed", "Restarted")

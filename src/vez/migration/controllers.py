@@ -57,7 +57,8 @@ async def await_vez(client: kube.Client, config: Configuration) -> None:
         leads = not election.leader_elect or _is_held_by_vez(lease)
         return leads and await _holds_jobs_back(client) and await _webhooks_answer(client)
 
-    await waiting.until(is_in_charge, "vez has not taken charge; check that it runs, and read its log")
+    problem = "vez has not taken charge; check that it runs and that the API server reaches it, which its log tells"
+    await waiting.until(is_in_charge, problem)
     await waiting.settle()
 
 

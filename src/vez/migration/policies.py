@@ -18,12 +18,12 @@ from vez.checking.findings import Json
 from vez.controller import installed, jobs
 from vez.migration import waiting
 from vez.migration.record import Record
+from vez.packaging.removal import barrier
 
-BARRIER, GUARD = "vez-migration", "vez-keep-queues"
+BARRIER, GUARD = barrier.NAME, "vez-keep-queues"
 
-_GROUP = "admissionregistration.k8s.io"
-POLICY = Kind("ValidatingAdmissionPolicy", _GROUP, "v1", "validatingadmissionpolicies", False, AnyObject)
-BINDING = Kind("ValidatingAdmissionPolicyBinding", _GROUP, "v1", "validatingadmissionpolicybindings", False, AnyObject)
+BINDING = barrier.BINDING
+POLICY = Kind("ValidatingAdmissionPolicy", BINDING.group, "v1", "validatingadmissionpolicies", False, AnyObject)
 
 _PROBE = "vez-migration-probe"
 _REFUSAL = "the job queue is changing hands (vez migrate); submit this again in a minute"

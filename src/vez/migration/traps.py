@@ -9,6 +9,7 @@ from vez.api import crds, kinds
 from vez.api.kinds import Kind
 from vez.checking import deployed
 from vez.checking.findings import Json, dig
+from vez.controller import installed
 from vez.migration import waiting
 from vez.migration.record import Conversion
 
@@ -43,9 +44,8 @@ async def take_conversion(client: kube.Client, saved: Mapping[str, Conversion]) 
 
     async def is_taken() -> bool:
         for name, conversion in saved.items():
-            if _address(dig(await client.get(kinds.CRD, None, name, into=Json), "spec", "conversion")) == _address(
-                conversion.spec
-            ):
+            found = await client.get(kinds.CRD, None, name, into=Json)
+            if _address(found["spec"]["conversion"]) == _address(conversion.spec):
                 return False
         return True
 
@@ -53,12 +53,20 @@ async def take_conversion(client: kube.Client, saved: Mapping[str, Conversion]) 
 
 
 async def return_conversion(client: kube.Client, saved: Mapping[str, Conversion]) -> None:
-    """In one write with the annotation, so that vez cannot take it again."""
+    """In one write with the annotation, so that vez cannot take it again. What `vez uninstall` shelved is served."""
     for name, conversion in saved.items():
-        metadata = (await client.get(kinds.CRD, None, name)).metadata
-        if crds.CONVERSION_ANNOTATION in metadata.annotations:
-            others = {key: value for key, value in metadata.annotations.items() if key != crds.CONVERSION_ANNOTATION}
-            changes = {"/metadata/annotations": others | conversion.annotations, "/spec/conversion": conversion.spec}
+        found = await client.get(kinds.CRD, None, name, into=Json)
+        annotations = found["metadata"].get("annotations", {})
+        if annotations.pop(crds.CONVERSION_ANNOTATION, None) is not None:
+            shelved = annotations.pop(installed.SHELVED_ANNOTATION, None)
+            versions = found["spec"]["versions"]
+            for each in versions:
+                each["served"] |= each["name"] == shelved
+            changes = {
+                "/metadata/annotations": annotations | conversion.annotations,
+                "/spec/conversion": conversion.spec,
+                "/spec/versions": versions,
+            }
             patch = [{"op": "add", "path": path, "value": value} for path, value in changes.items()]
             await client.json_patch(kinds.CRD, None, name, patch)
 

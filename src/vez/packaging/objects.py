@@ -7,8 +7,8 @@ mention those fields, applying them again leaves the fields alone.
 
 from typing import NamedTuple
 
-from vez.api import kinds
 from vez.controller import installed
+from vez.controller.endpoint import registration
 from vez.controller.installed import NAME
 from vez.controller.patches import Json
 from vez.packaging import rights, slots
@@ -73,11 +73,10 @@ def roles() -> list[Json]:
 
 
 def _webhooks() -> list[Json]:
-    registrations = (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS)
     conversion = _service(installed.CONVERSION_SERVICE, "webhooks", installed.SERVICE_PORT)
     conversion["spec"]["publishNotReadyAddresses"] = True
     return [
-        *(cluster_wide(kind.api_version, kind.name, NAME, "webhooks") for kind in registrations),
+        *(cluster_wide(kind.api_version, kind.name, NAME, "webhooks") for kind in registration.KINDS),
         namespaced("v1", "Secret", installed.SECRET, "webhooks"),
         _service(installed.WEBHOOK_SERVICE, "webhooks", installed.SERVICE_PORT),
         conversion,

@@ -8,7 +8,9 @@ from vez.api import kinds, names, schema
 from vez.api.config.settings import FRAMEWORKS
 from vez.api.kinds import Kind
 from vez.controller import installed, jobs
+from vez.controller.endpoint import registration
 from vez.controller.patches import Json
+from vez.packaging.removal import barrier
 
 Resource = tuple[str, str]
 """The group and the plural."""
@@ -21,7 +23,6 @@ _OWNERS = [("apps", "deployments"), ("apps", "replicasets"), ("batch", "cronjobs
 _REQUEST_SOURCES = [("", "limitranges"), ("node.k8s.io", "runtimeclasses")]
 _REVIEWS = [("authentication.k8s.io", "tokenreviews"), ("authorization.k8s.io", "subjectaccessreviews")]
 _FLEET = (kinds.NAMESPACE, kinds.NODE, kinds.POD)
-_WEBHOOKS = (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS)
 
 
 def allow(verbs: str, *what: Kind[Any] | Resource, part: str = "", named: Iterable[str] = ()) -> list[Json]:
@@ -68,6 +69,7 @@ def uninstaller() -> list[Json]:
         *allow("get list patch", *kueues, *_job_kinds(), kinds.POD),
         *allow("patch", kinds.JOB, part="status"),
         *allow("list", ("apps", "deployments")),
+        *allow("get", barrier.BINDING, named=[barrier.NAME]),
         *_over_registrations(),
     ]
 
@@ -97,9 +99,9 @@ def admin() -> list[Json]:
 def _over_registrations() -> list[Json]:
     """All are read, to notice Kueue. Only our own webhooks, and the conversion of Kueue's kinds, can be changed."""
     return [
-        *allow(READ, kinds.CRD, kinds.LEASE, *_WEBHOOKS),
+        *allow(READ, kinds.CRD, kinds.LEASE, *registration.KINDS),
         *allow("patch", kinds.CRD, named=installed.KUEUE_CRDS),
-        *allow("patch", *_WEBHOOKS, named=[installed.NAME]),
+        *allow("patch", *registration.KINDS, named=[installed.NAME]),
     ]
 
 

@@ -12,7 +12,7 @@ from vez.controller import installed
 from vez.controller.endpoint import registration
 from vez.controller.replica.interlock import Interlock
 from vez.errors import UserError
-from vez.packaging import gates, marks, shelving, stopping
+from vez.packaging.removal import barrier, gates, marks, shelving, stopping
 
 
 class Report(msgspec.Struct, kw_only=True):
@@ -32,6 +32,11 @@ class Report(msgspec.Struct, kw_only=True):
 
 async def run(client: kube.Client, *, dry_run: bool, keep_running: bool) -> Report:
     rival = await _rival(client)
+    if await barrier.stands(client):
+        raise UserError(
+            "a migration has not ended, and new jobs would be refused for good. "
+            "Finish it with `vez migrate --yes` or `vez migrate --back --yes`, and then uninstall"
+        )
     converted = await shelving.converted_by_vez(client)
     if rival and converted:
         raise UserError(

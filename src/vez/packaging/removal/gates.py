@@ -17,7 +17,7 @@ from vez.api.model import from_dict
 from vez.controller import jobs, patches
 from vez.controller.jobs.suspendable import SuspendableJob
 from vez.controller.patches import Json
-from vez.packaging import marks
+from vez.packaging.removal import marks
 
 _TO_RESUME = f"{names.VEZ_GROUP}/suspended-by-uninstall"
 _PATIENCE_SECONDS = 60

@@ -6,15 +6,14 @@ import time
 from vez import kube
 from vez.api import kinds, times
 from vez.api.core import AnyObject, Lease
-from vez.api.kinds import Kind
+from vez.api.frameworks import DEPLOYMENT
 from vez.controller import installed
 from vez.controller.replica.interlock import NOT_OF_NODES
 from vez.errors import UserError
 from vez.kube import identity
 from vez.packaging import objects, shapes
-from vez.packaging.marks import address
+from vez.packaging.removal.marks import address
 
-_DEPLOYMENT = Kind("Deployment", "apps", "v1", "deployments", True, AnyObject)
 _OURS = ",".join(f"{key}={value}" for key, value in shapes.labels(objects.CONTROLLER).items())
 _PATIENCE_SECONDS = 60
 
@@ -22,15 +21,15 @@ _PATIENCE_SECONDS = 60
 async def stop_controllers(client: kube.Client, dry_run: bool) -> list[str]:
     """Scale the Deployment to nothing, and return once no replica runs. One outside the cluster is not ours to stop."""
     found = [
-        each.metadata for each in await client.list(_DEPLOYMENT, labels=_OURS, fields=f"metadata.name={installed.NAME}")
+        each.metadata for each in await client.list(DEPLOYMENT, labels=_OURS, fields=f"metadata.name={installed.NAME}")
     ]
     if not dry_run:
         for each in found:
             await client.merge_patch(
-                _DEPLOYMENT, each.namespace, each.name, {"spec": {"replicas": 0}}, subresource="scale"
+                DEPLOYMENT, each.namespace, each.name, {"spec": {"replicas": 0}}, subresource="scale"
             )
         await _await_end(client, [each.namespace for each in found])
-    return [address(_DEPLOYMENT, each) for each in found]
+    return [address(DEPLOYMENT, each) for each in found]
 
 
 async def _await_end(client: kube.Client, namespaces: list[str]) -> None:
