@@ -113,7 +113,7 @@ async def test_jobs_are_left_alone_until_the_api_server_has_reached_a_replica(po
     first = pods.start("first")
     del pods.all["first"]  # As behind a firewall.
     await until(lambda: first.probe("/readyz") == 200)
-    await eventually(lambda: hooks(client))
+    await until(lambda: "the webhooks do not work yet" in first.said)
 
     assert await hooks(client) <= {"submitter.vez.dev", "validation.vez.dev"} and not leads(first)
 

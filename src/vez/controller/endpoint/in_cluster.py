@@ -4,6 +4,7 @@ import asyncio
 import base64
 import copy
 import logging
+import time
 from typing import Any, NamedTuple, NoReturn
 
 from aiohttp import web
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 
 _SERVICES = (installed.WEBHOOK_SERVICE, installed.CONVERSION_SERVICE, installed.METRICS_SERVICE)
 _RETRY_SECONDS = 0.5
-_QUIET_PROBES = 20  # A Service takes a few seconds to lead to a replica that has just become Ready.
+_QUIET_SECONDS = 10  # A Service takes a few seconds to lead to a replica that has just become Ready.
 
 
 def check(config: Configuration) -> None:
@@ -107,7 +108,7 @@ class ServiceEndpoint:
         for watcher in self._watchers:
             await watcher.synced.wait()
         self._written.clear()
-        complaint, failures = "", 0
+        complaint, began = "", time.monotonic()
         while True:
             self._changed.clear()
             try:
@@ -115,14 +116,13 @@ class ServiceEndpoint:
             except kube.ApiError as error:
                 problem = str(error)
             if problem:
-                failures += 1
-                if failures >= _QUIET_PROBES and complaint != (complaint := problem):
+                if time.monotonic() - began >= _QUIET_SECONDS and complaint != (complaint := problem):
                     log.warning("the webhooks do not work yet, and will be tried again: %s", complaint)
                 await asyncio.sleep(_RETRY_SECONDS)
             else:
-                complaint, failures = "", 0
                 answering.set()
                 await self._changed.wait()
+                complaint, began = "", time.monotonic()
 
     async def withdraw(self) -> None:
         await registration.withdraw(self._client)

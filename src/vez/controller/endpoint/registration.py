@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import json
 from typing import Any
 
 from msgspec import field
@@ -78,10 +79,18 @@ async def probe(client: kube.Client, config: Configuration) -> str:
     pod_set = {"name": names.DEFAULT_POD_SET, "count": 1, "template": template}
     workload = {"metadata": {"generateName": rules.PROBE}, "spec": {"podSets": [pod_set]}}
     namespace = "kube-public" if config.namespace == "default" else "default"  # Neither can be deleted.
+    body = json.dumps({"apiVersion": kinds.WORKLOAD.api_version, "kind": kinds.WORKLOAD.name, **workload}).encode()
     try:
-        stored = (await client.create(kinds.WORKLOAD, namespace, workload, dry_run=True)).decode(AnyObject)
+        # Sent once: the client would repeat it in silence for as long as a webhook is out of reach.
+        reply = await client.transport.request(
+            "POST", kinds.WORKLOAD.path(namespace), {"dryRun": "All"}, body, harmless=True, patience=0
+        )
     except kube.Refused:
         return ""  # Somebody's policy forbids it, which says nothing against us.
     except kube.ApiError as error:
         return str(error)
-    return "" if names.SUBMITTER_ANNOTATION in stored.metadata.annotations else "they were not called"
+    return (
+        ""
+        if names.SUBMITTER_ANNOTATION in json.loads(reply)["metadata"].get("annotations", ())
+        else "they were not called"
+    )
