@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from vez import history
@@ -16,7 +15,7 @@ _GROUPS_SHOWN = 20
 
 @contextlib.asynccontextmanager
 async def expert(subject: Subject) -> AsyncIterator[Callable[[str, str], Awaitable[str]]]:
-    yield functools.partial(asyncio.to_thread, _report, subject)  # The sources run event loops of their own.
+    yield lambda since, by: asyncio.to_thread(_report, subject, since, by)  # The sources run event loops of their own.
 
 
 def _report(subject: Subject, since: str, by: str) -> str:
