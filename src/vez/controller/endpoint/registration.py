@@ -89,8 +89,5 @@ async def probe(client: kube.Client, config: Configuration) -> str:
         return ""  # Somebody's policy forbids it, which says nothing against us.
     except kube.ApiError as error:
         return str(error)
-    return (
-        ""
-        if names.SUBMITTER_ANNOTATION in json.loads(reply)["metadata"].get("annotations", ())
-        else "they were not called"
-    )
+    annotations = json.loads(reply)["metadata"].get("annotations", ())
+    return "" if names.SUBMITTER_ANNOTATION in annotations else "they were not called"
