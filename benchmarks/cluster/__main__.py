@@ -48,7 +48,7 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("scenario", nargs="?", choices=_SCENARIOS, default="load")
     add("--nodes", type=int, default=1250, help="of 8 GPUs each (default: 1250)")
-    add("--jobs", type=int, help="default: 3.2 a node; 10 for dashboard, and 50000 in all for soak")
+    add("--jobs", type=int, help="default: 3.2 a node; 10.5 for dashboard, and 50000 in all for soak")
     add("--policy", choices=_RUNS, default="off", help="both: two runs back to back, and their ratios")
     add("--patience", type=float, default=900, help="seconds that one phase may take (default: 900)")
     add("--json", action="store_true", help="instead of a table")
@@ -57,7 +57,9 @@ def parse() -> argparse.Namespace:
     add("--pid", type=int, help=f"the controller of that cluster, which should run with {_CONFIG.name}'s settings")
     options = parser.parse_args()
     if options.jobs is None:
-        options.jobs = {"soak": 50_000, "dashboard": options.nodes * 10}.get(options.scenario, options.nodes * 16 // 5)
+        options.jobs = {"soak": 50_000, "dashboard": options.nodes * 21 // 2}.get(
+            options.scenario, options.nodes * 16 // 5
+        )
     if options.nodes < _FEWEST_NODES or options.jobs < 3 * options.nodes:
         parser.error(f"it takes {_FEWEST_NODES} nodes or more, and three jobs a node so that a backlog remains")
     if (options.kubeconfig is None) != (options.pid is None):

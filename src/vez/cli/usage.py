@@ -11,6 +11,7 @@ from vez.cli.layout import Cell, columns, line, prose, tree
 from vez.engine.spec import is_gpu
 from vez.inquiry import usage as inquiry
 from vez.inquiry.usage import Account, Amount, Usage
+from vez.inquiry.wording import past_usage
 
 _NUMBERS = ("QUOTA", "USED", "BORROWED", "SHARE", "RUNNING", "WAITING", "PAST USAGE")
 _HEADER = ("NAME", "KIND", "FLAVOR", "RESOURCE", *_NUMBERS)
@@ -69,17 +70,8 @@ def _draw(found: Usage, all_resources: bool) -> Iterator[Text]:
 
 
 def _activity(account: Account) -> list[Cell]:
-    past = None
-    if account.past_gpu_hours is not None:
-        past = f"{_rounded(account.past_gpu_hours)} GPU-hours"
-    elif account.past_gpus is not None:
-        past = f"{_rounded(account.past_gpus)} GPUs on average"
-    return [account.running, account.waiting, past]
+    return [account.running, account.waiting, past_usage(account.past_gpu_hours, account.past_gpus)]
 
 
 def _figure(resource: str, units: int) -> str:
     return f"{units:,}" if is_gpu(resource) else quantity.from_units(resource, units)
-
-
-def _rounded(amount: float) -> str:
-    return f"{amount:,.0f}" if amount >= 10 else f"{amount:.2f}"

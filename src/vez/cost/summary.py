@@ -47,7 +47,11 @@ def unknowns(report: Report) -> Iterator[str]:
     for what, share, fix in (
         ("Busy time is", total.coverage.busy, "it comes from --prometheus"),
         ("The cost is", total.coverage.cost, "it comes from --gpu-price or --opencost"),
-        ("Results are", 0 if total.useful_gpu_hours is None else total.coverage.useful, "they come from --results"),
+        (
+            "Results are",
+            0 if total.useful_gpu_hours is None else total.coverage.useful,
+            "they come from --results, or from what jobs report",
+        ),
     ):
         if share == 0:
             yield f"{what} unknown; {fix}."

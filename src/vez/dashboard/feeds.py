@@ -54,14 +54,17 @@ class Feed(Generic[T]):
         self._asked.set()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                while self.is_behind(latest):
+                while self.is_behind(latest) and latest.cost < _PATIENCE_SECONDS:
                     self._answered.clear()
                     await self._answered.wait()
         return latest
 
+    def period(self, latest: Latest[T]) -> float:
+        """From one answer to the next, while somebody looks."""
+        return self._watched.rest(latest.cost) + latest.cost
+
     def is_behind(self, latest: Latest[T]) -> bool:
-        """Allowing for the rest, and for the next answer to take a while."""
-        return time.monotonic() - latest.made > _GRACE_SECONDS + self._watched.rest(latest.cost) + 2 * latest.cost
+        return time.monotonic() - latest.made > self.period(latest) + _GRACE_SECONDS
 
     async def run(self) -> NoReturn:
         try:
@@ -81,7 +84,9 @@ class Feed(Generic[T]):
         latest = self._latest[question]
         if time.monotonic() - latest.looked_at < _ATTENTION_SECONDS:
             return latest.made + (_RETRY_SECONDS if latest.problem else self._watched.rest(latest.cost))
-        return latest.made + self._idle.rest(latest.cost) if question == self._usual else math.inf
+        if question != self._usual:
+            return math.inf
+        return latest.made + (_GRACE_SECONDS if latest.problem else self._idle.rest(latest.cost))
 
     async def _renew(self, question: tuple[str, ...]) -> None:
         latest, reply = self._latest[question], await self._worker.ask(*question)

@@ -8,6 +8,7 @@ import secrets
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from importlib import resources
+from typing import Any
 
 from aiohttp import web
 
@@ -61,7 +62,7 @@ class _Site:
         self._subject = subject
         surveyor = Worker("vez.dashboard.surveyor:expert", subject, Picture)
         valuer = Worker("vez.dashboard.valuer:expert", subject, str)
-        self.pictures = Feed(surveyor, (), watched=Pace(1, 2), idle=Pace(60, 30))
+        self.pictures = Feed(surveyor, (), watched=Pace(1, 2), idle=Pace(60, 15))
         self.values = Feed(valuer, views.value_question({}), watched=Pace(5, 10), idle=Pace(600, 100))
         self._life = secrets.token_hex(4)  # Serial numbers begin again after a restart.
         self._cache: dict[str, tuple[str, int, bytes]] = {}
@@ -80,12 +81,14 @@ class _Site:
     async def _visit(self, view: Callable[[Visit], Page], request: web.Request) -> tuple[Visit, str]:
         """With a tag that changes whenever the page may."""
         visit = Visit(self._subject, request.path, {**request.query, **request.match_info})
-        if view is views.value:
-            report = await self.values.look(*views.value_question(visit.query))
-            visit.report, visit.problem, visit.behind = report.answer, report.problem, self.values.is_behind(report)
-            return visit, f'"{self._life}-{report.serial}-{visit.behind}"'
-        latest = await self.pictures.look()
-        visit.picture, visit.problem, visit.behind = latest.answer, latest.problem, self.pictures.is_behind(latest)
+        feed: Feed[Any] = self.values if view is views.value else self.pictures
+        if feed is self.values:
+            latest = await feed.look(*views.value_question(visit.query))
+            visit.report = latest.answer
+        else:
+            latest = await feed.look()
+            visit.picture = latest.answer
+        visit.problem, visit.behind, visit.period = latest.problem, feed.is_behind(latest), feed.period(latest)
         return visit, f'"{self._life}-{latest.serial}-{visit.behind}"'
 
     async def _rendered(self, view: Callable[[Visit], Page], visit: Visit, url: str, edition: str) -> tuple[int, bytes]:

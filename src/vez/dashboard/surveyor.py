@@ -44,7 +44,10 @@ async def expert(subject: Subject) -> AsyncIterator[Callable[[], Awaitable[Pictu
                 reader.forget()
                 raise UserError(f"the API server does not answer: {error}") from None
 
-        yield answer
+        try:
+            yield answer
+        finally:
+            reader.forget()
 
 
 class Surveyor:

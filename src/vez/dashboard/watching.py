@@ -49,7 +49,7 @@ class WatchingReader(Reader):
         return lacking
 
     def forget(self) -> None:
-        """After a break, a watch may be far behind without showing it."""
+        """Ends the watches. After a break, one may be far behind without showing it, so new ones are better."""
         for task in self._tasks:
             task.cancel()
         self._tasks.clear()

@@ -14,7 +14,7 @@ from vez.inquiry import sentences
 from vez.inquiry.wording import count, span
 
 _SPANS = {"2m": 120, "10m": 600, "1h": 3600, "6h": 21600, "24h": 86400, "7d": 604800}
-_ROWS = 30
+_ROWS = 15
 """Of each group."""
 
 
@@ -43,12 +43,13 @@ class Group(NamedTuple):
 
 def timeline(visit: Visit) -> Page:
     jobs = [job for job in visit.now.jobs if matches(visit, job)]
-    chosen = visit.get("span") if visit.get("span") in _SPANS else _fitting(visit, jobs)
-    axis = _Axis(visit, _SPANS[chosen])
     waiting = sorted((job for job in jobs if job.state.state == "Waiting"), key=_start)
     running = sorted((job for job in jobs if job.state.state != "Waiting"), key=lambda job: -job.state.gpus)
     held = [job for job in waiting if job.held_until is not None]
     planned = [job for job in waiting if job.held_until is None and job.state.start]
+    drawn = [*held[:_ROWS], *planned[:_ROWS], *running[:_ROWS]]
+    chosen = visit.get("span") if visit.get("span") in _SPANS else _fitting(visit, drawn)
+    axis = _Axis(visit, _SPANS[chosen])
     reserved = [each for each in visit.now.reservations if any(axis.bar(*window, "") for window in each.windows)]
     with visit.past() as past:
         ran = (
@@ -77,8 +78,8 @@ def timeline(visit: Visit) -> Page:
 
 
 def _fitting(visit: Visit, jobs: Sequence[Job]) -> str:
-    """The shortest span that holds the start and the end of a typical job."""
-    ends = [job.state.finish.expected if job.state.finish else job.state.started for job in jobs[:1000]]
+    """The shortest span that holds the end of a typical job, or its start if no end is foreseen."""
+    ends = [job.state.finish.expected if job.state.finish else job.state.started for job in jobs]
     distances = [abs(visit.clock.until(each)) for each in ends if each]
     typical = 1.5 * statistics.median_high(distances) if distances else _SPANS["1h"]
     return next((name for name, seconds in _SPANS.items() if seconds >= typical), "7d")

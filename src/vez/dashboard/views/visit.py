@@ -37,6 +37,8 @@ class Visit:
     problem: str = ""
     """Why what is shown could not be renewed."""
     behind: bool = False
+    period: float = 0.0
+    """Seconds from one renewal to the next."""
 
     @property
     def now(self) -> Picture:
