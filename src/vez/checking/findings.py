@@ -60,8 +60,8 @@ class Subject:
 
     def finding(self, level: Level, field: str, message: str, feature: str | None = None) -> Finding:
         file, _, line = self.where(field).rpartition(":") if self.where else ("", "", "")
-        place = (file, int(line)) if file else (None, None)
-        return Finding(level, feature, *place, self.kind, self.namespace or None, self.name, field, message)
+        number, namespace = int(line) if file else None, self.namespace or None
+        return Finding(level, feature, file or None, number, self.kind, namespace, self.name, field, message)
 
     def findings(self, verdict: Verdict) -> Iterator[Finding]:
         levels: dict[Level, list[str]] = {"error": verdict.problems, "warning": verdict.warnings}

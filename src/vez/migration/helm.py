@@ -32,7 +32,7 @@ def releases(crds: Iterable[Json]) -> list[tuple[str, str]]:
     """The namespace and the name of each that installed one of them."""
     owners = (dig(each, "metadata", "annotations") or {} for each in crds)
     found = {(each.get("meta.helm.sh/release-namespace"), each.get("meta.helm.sh/release-name")) for each in owners}
-    return sorted(each for each in found if all(each))
+    return sorted((namespace, name) for namespace, name in found if namespace and name)
 
 
 async def rewrite(client: kube.Client, namespace: str, name: str, edit: Callable[[str], str]) -> None:
