@@ -15,7 +15,6 @@ from vez.checking import feature_gates, lacking
 from vez.checking.findings import Finding, Subject, dig, entries
 from vez.errors import UserError
 
-KIND = "Configuration"
 _GROUP = API_VERSION.partition("/")[0]
 
 
