@@ -14,7 +14,9 @@ from vez.api.report import JobReport
 from vez.api.reservation import DAY, Reservation
 from vez.dashboard.picture import Job, Node, Picture, Reserved, Tenant
 from vez.dashboard.settings import Subject
+from vez.dashboard.vigil import Vigil
 from vez.dashboard.watching import WatchingReader
+from vez.engine.census import NodeUse
 from vez.errors import UserError
 from vez.inquiry import cluster, explanation, floor, listing, records, states, usage
 from vez.inquiry.cluster import Cluster
@@ -54,12 +56,15 @@ class Surveyor:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._colours: dict[str, int] = {}
+        self._vigil = Vigil()
 
     def picture(self, whole: Cluster, warnings: list[str]) -> Picture:
         now, shows = whole.snapshot.now, self._subject.shows
         seen = Survey(now, whole.records, whole)
-        shown = [each for each in seen.within(None) if each.queued and shows(each.namespace)]
-        shown = [each for each in shown if not states.has_ended(each)]
+        shown, ended = list[Record](), list[Record]()
+        for record in whole.records.jobs:
+            if record.queued and shows(record.namespace):
+                (ended if states.has_ended(record) else shown).append(record)
         outlook, known = whole.outlook(shown), {entry.spec.key for entry in whole.snapshot.entries}
         # Who is ahead and what would help take too long for every job. The controller has them for the foremost.
         current = (each for each in whole.records.reports if not records.is_stale(each, now))
@@ -70,16 +75,19 @@ class Surveyor:
         ]
         jobs.sort(key=lambda job: (listing.order(job.state)[1:], job.state.namespace))
         nodes = floor.nodes_of(whole, outlook)
-        places = {f"{job.state.namespace}/{job.state.name}": index for index, job in enumerate(jobs)}
+        places = {job.id: index for index, job in enumerate(jobs)}
+        tenants = {use.name: _tenants(use, places) for use in outlook.nodes}
+        # Without reports it may be Kueue that runs the cluster, and it decides otherwise.
+        neglect = self._vigil.notices(jobs, ended, now) if whole.records.reports else []
         return Picture(
             now=times.format_time(now),
             gpus=floor.total(nodes),
-            nodes=[Node(each.name, each.domains, each.gpus, _tenants(each, places)) for each in nodes],
+            nodes=[Node(each.name, each.domains, each.gpus, tenants[each.name]) for each in nodes],
             jobs=jobs,
             accounts=usage.accounts(outlook, self._subject.namespaces),
             reservations=[each for source in whole.all(Reservation) if (each := _reserved(source, now)).windows],
             colours=self._colour(jobs),
-            notices=[*map(_paused, whole.all(Pause)), *self._presentable(warnings)],
+            notices=[*map(_paused, whole.all(Pause)), *neglect, *self._presentable(warnings)],
         )
 
     def _job(
@@ -122,9 +130,10 @@ class Surveyor:
         return (f"{each[0].upper()}{each[1:]}{'' if each[-1] == '?' else '.'}" for each in dict.fromkeys(warnings))
 
 
-def _tenants(node: floor.Node, places: Mapping[str, int]) -> list[Tenant]:
-    named = [Tenant(places[name], gpus) for name, gpus in sorted(node.jobs.items()) if name in places]
-    others = node.gpus.used - sum(each.gpus for each in named)
+def _tenants(node: NodeUse, places: Mapping[str, int]) -> list[Tenant]:
+    shown = sorted((places[key], gpus) for key, gpus in node.tenants.items() if gpus and key in places)
+    named = [Tenant(*each) for each in shown]
+    others = node.gpus - node.free - sum(each.gpus for each in named)
     return [*named, Tenant(None, others)] if others > 0 else named
 
 

@@ -24,6 +24,8 @@ _LONGEST_SECONDS = 900
 
 
 class Reply(msgspec.Struct, Generic[T]):
+    """It travels as JSON, since anyone can ask for more GPUs than 64 bits can count."""
+
     answer: T | None = None
     problem: str = ""
     cpu_seconds: float = 0.0
@@ -37,7 +39,7 @@ class Worker(Generic[T]):
 
     def __init__(self, expert: str, subject: Subject, answer: type[T]) -> None:
         self._opening = (expert, subject)
-        self._decode = msgspec.msgpack.Decoder(Reply[answer]).decode  # type: ignore[valid-type]
+        self._decode = msgspec.json.Decoder(Reply[answer]).decode  # type: ignore[valid-type]
         self._process: asyncio.subprocess.Process | None = None
 
     async def ask(self, *question: object) -> Reply[T]:
@@ -93,7 +95,7 @@ async def _serve() -> None:
             except UserError as error:
                 reply.problem = str(error)
             reply.cpu_seconds = time.process_time() - began
-            sys.stdout.buffer.write(_framed(msgspec.msgpack.encode(reply)))
+            sys.stdout.buffer.write(_framed(msgspec.json.encode(reply)))
             sys.stdout.buffer.flush()
 
 

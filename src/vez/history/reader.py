@@ -71,7 +71,9 @@ class History:
         query = "SELECT id FROM jobs WHERE namespace = ? AND name = ? ORDER BY submitted DESC LIMIT 1"
         return next((str(id) for (id,) in self._db.execute(query, (namespace, name))), "")
 
-    def ended_runs(self, since: float, most: int, team: str, queue: str, words: Sequence[str]) -> list[tuple[Job, Run]]:
+    def ended_runs(
+        self, since: float, *, most: int, team: str = "", queue: str = "", words: Sequence[str] = ()
+    ) -> list[tuple[Job, Run]]:
         """The latest first. Of that team and LocalQueue if given, and with each word in the job's names."""
         query = f"""
             SELECT {tables.JOBS.columns}, {tables.RUNS.columns} FROM runs CROSS JOIN jobs ON jobs.id = job

@@ -3,12 +3,13 @@
 # ruff: noqa: RUF012 (msgspec gives each instance its own empty list or dict)
 
 import contextlib
+import copy
 from collections.abc import Mapping
 from typing import Any
 
 from msgspec import field
 
-from vez.api import core, names, quantity, times, workload
+from vez.api import core, names, quantity, times, v1beta1, workload
 from vez.api.meta import Condition, ObjectMeta, find_condition
 from vez.api.model import Model
 from vez.api.quantity import ResourceList
@@ -112,23 +113,12 @@ class Setting(Model):
     def manifest(self, kind: str, api_version: str) -> dict[str, Any]:
         """In v1beta2, without the status and the server's own metadata."""
         metadata = {key: value for key in ("name", "namespace", "labels") if (value := getattr(self.metadata, key))}
-        spec = self.spec
+        whole = {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": self.spec, "value": self.value}
+        manifest = {key: value for key, value in whole.items() if value is not None}
         if api_version.startswith(f"{names.GROUP}/") and api_version != names.API_VERSION:
-            api_version, spec = names.API_VERSION, _upgraded(spec) if spec and kind == "ClusterQueue" else spec
-        whole = {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec, "value": self.value}
-        return {key: value for key, value in whole.items() if value is not None}
-
-
-def _upgraded(old: dict[str, Any]) -> dict[str, Any]:
-    spec = dict(old)
-    if cohort := spec.pop("cohort", None):
-        spec["cohortName"] = cohort
-    if checks := spec.pop("admissionChecks", None):
-        spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": name} for name in checks]}
-    if choices := spec.get("flavorFungibility"):
-        renamed = {"Borrow": "MayStopSearch", "Preempt": "MayStopSearch"}
-        spec["flavorFungibility"] = {when: renamed.get(choice, choice) for when, choice in choices.items()}
-    return spec
+            manifest = copy.deepcopy(manifest) | {"apiVersion": v1beta1.API_VERSION}  # v1alpha1 reads as it does.
+            v1beta1.upgrade(manifest)
+        return manifest
 
 
 def moment(text: str | None) -> float | None:

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from vez import kube
-from vez.api import frameworks, kinds, names
+from vez.api import frameworks, kinds, names, v1beta1
 from vez.api.kinds import Kind
 from vez.errors import UserError
 from vez.observer import objects
@@ -35,7 +35,7 @@ WATCHED: tuple[Kind[Any], ...] = (
 )
 """Each kind comes after those that its objects refer to."""
 
-_KUEUE_VERSIONS = (names.VERSION, "v1beta1", "v1alpha1")  # Cohorts and Topologies began in the last.
+_KUEUE_VERSIONS = (names.VERSION, v1beta1.VERSION, "v1alpha1")  # Cohorts and Topologies began in the last.
 _BOUND = "spec.nodeName!="
 
 

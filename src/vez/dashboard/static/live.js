@@ -8,7 +8,9 @@ let edition = "";
 let timer;
 let latest = 0;
 
-if (localStorage.getItem("theme")) root.dataset.theme = localStorage.getItem("theme");
+try {
+  if (localStorage.getItem("theme")) root.dataset.theme = localStorage.getItem("theme");
+} catch {} // A browser that blocks cookies refuses storage too.
 
 // In place, so that focus, scrolling, selected text and what is being typed all stay.
 function patch(old, fresh) {
@@ -24,6 +26,16 @@ function patch(old, fresh) {
   const after = [...fresh.childNodes];
   after.forEach((node, at) => (at < before.length ? patch(before[at], node) : old.append(node)));
   before.slice(after.length).forEach((node) => node.remove());
+}
+
+// Rows move under a link that has the focus, and Enter must still open the job that was chosen.
+function show(fresh) {
+  const chosen = document.activeElement.href;
+  for (const part of ["#freshness", "main"]) patch(document.querySelector(part), fresh.querySelector(part));
+  document.title = fresh.title;
+  if (!chosen || document.activeElement.href === chosen) return;
+  document.activeElement.blur();
+  [...document.links].find((link) => link.href === chosen)?.focus({ preventScroll: true });
 }
 
 function showContact(lost) {
@@ -43,9 +55,7 @@ async function refresh() {
     const text = await response.text();
     if (mine !== latest) return;
     if (response.status !== 304) {
-      const fresh = new DOMParser().parseFromString(text, "text/html");
-      for (const part of ["#freshness", "main"]) patch(document.querySelector(part), fresh.querySelector(part));
-      document.title = fresh.title;
+      show(new DOMParser().parseFromString(text, "text/html"));
       edition = response.headers.get("ETag");
     }
     showContact(false);

@@ -32,8 +32,7 @@ class Step(NamedTuple):
 
 def job(visit: Visit) -> Page:
     namespace, name, id = visit.query["namespace"], visit.query["name"], visit.get("id")
-    named = (each for each in visit.now.jobs if (each.state.namespace, each.state.name) == (namespace, name))
-    live = next((each for each in named if id in ("", each.id)), None)
+    live = _live(visit.now.jobs, namespace, name, id)
     with visit.past() as past:
         story = _story(past, live, namespace, name, id) if past else None
     if live is None and story is None:
@@ -53,12 +52,19 @@ def job(visit: Visit) -> Page:
         "steps": sorted(_steps(story), key=lambda step: step.start)[-_MOST_STEPS:] if story else [],
         "moment": times.format_time,
     }
-    return Page("job.html", name, values)
+    return Page("job.html", live.state.name if live else story.job.name if story else name, values)
+
+
+def _live(jobs: list[Job], namespace: str, name: str, id: str) -> Job | None:
+    """An ID counts for more than a name, which the history may spell otherwise. A bare name means the Job first."""
+    ours = (each for each in jobs if each.state.namespace == namespace)
+    found = (each for each in ours if (each.id == id if id else each.state.name == name))
+    return min(found, key=lambda each: each.state.kind != "Job", default=None)
 
 
 def _story(past: history.History, live: Job | None, namespace: str, name: str, id: str) -> history.Story | None:
     found = past.story(live.id if live else id or past.newest(namespace, name))
-    return found if live or (found and (found.job.namespace, found.job.name) == (namespace, name)) else None
+    return found if found and found.job.namespace == namespace else None
 
 
 def _steps(story: history.Story) -> Iterator[Step]:

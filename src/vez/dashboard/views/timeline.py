@@ -51,12 +51,7 @@ def timeline(visit: Visit) -> Page:
     chosen = visit.get("span") if visit.get("span") in _SPANS else _fitting(visit, drawn)
     axis = _Axis(visit, _SPANS[chosen])
     reserved = [each for each in visit.now.reservations if any(axis.bar(*window, "") for window in each.windows)]
-    with visit.past() as past:
-        ran = (
-            past.ended_runs(axis.now - axis.reach, _ROWS + 1, visit.get("team"), visit.get("queue"), visit.words)
-            if past
-            else []
-        )
+    ran = _ran(visit, since=axis.now - axis.reach)
     groups = [
         Group("Reserved", list(map(axis.reservation, reserved[:_ROWS])), len(reserved) > _ROWS),
         *(
@@ -75,6 +70,15 @@ def timeline(visit: Visit) -> Page:
         **choices(visit),
     }
     return Page("timeline.html", "Timeline", values)
+
+
+def _ran(visit: Visit, since: float) -> list[tuple[history.Job, history.Run]]:
+    with visit.past() as past:
+        if past is None:
+            return []
+        return past.ended_runs(
+            since, most=_ROWS + 1, team=visit.get("team"), queue=visit.get("queue"), words=visit.words
+        )
 
 
 def _fitting(visit: Visit, jobs: Sequence[Job]) -> str:
