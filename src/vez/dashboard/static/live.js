@@ -68,7 +68,7 @@ async function refresh() {
 
 function filter(form, delay) {
   const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
-  history.replaceState(null, "", location.origin + location.pathname + (query.size ? `?${query}` : ""));
+  history.replaceState(null, "", location.pathname + (query.size ? `?${query}` : ""));
   edition = "";
   latest++;
   clearTimeout(timer);
