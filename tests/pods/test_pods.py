@@ -95,6 +95,18 @@ async def test_a_group_starts_whole_is_evicted_is_replaced_and_finishes(team: Po
     await team.app("again", 3, runs)
 
 
+async def test_an_evicted_group_does_not_hold_up_the_deletion_of_its_namespace(team: PodTeam) -> None:
+    await team.set_up(8, nodes=ONE_RACK)
+    await team.pod("member", 8, group("gang", 1))
+    await team.app("member", 1, runs)
+    await team.patch("Workload", "gang", spec={"active": False})
+    await team.until("Workload", "gang", has("WaitingForReplacementPods"))
+
+    await team.delete("Namespace")
+
+    await team.until_gone("Pod", "member")
+
+
 async def test_a_failed_pod_is_replaced_within_the_admission_unless_it_says_not(team: PodTeam) -> None:
     await team.set_up(16, nodes=ONE_RACK)
     for name in ("pair-a", "pair-b"):
@@ -208,6 +220,8 @@ async def test_a_stateful_set_is_one_gang_through_evictions_updates_and_scaling(
     await team.edit("StatefulSet", "db", "scale", spec={"replicas": 2})  # No webhook sees this.
     await team.event("ExcessPod")
     assert waits(await team.get("Pod", "db-1")) and runs(await team.get("Pod", "db-0"))
+    await team.delete("Pod", "db-0")
+    await team.workloads(1, has("PodsReady", reason="Recovered"))  # Though db-1 is not ready.
 
 
 async def test_the_pods_of_an_evicted_serving_group_are_let_go_and_replaced_once(team: PodTeam) -> None:

@@ -132,6 +132,10 @@ class Job(ABC):
     def review(self, verdict: Verdict) -> None:  # noqa: B027
         """Apply the rules that need more than the object, and so are not in `vez.api.review`."""
 
+    def is_ready_on(self, workload: Workload) -> bool:
+        """Whether the pods that this Workload admits are ready."""
+        return self.ready
+
     def reclaimable(self) -> dict[str, int]:
         """By pod set, how many of its pods have succeeded and will not be replaced."""
         return {}

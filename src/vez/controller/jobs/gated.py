@@ -37,8 +37,11 @@ class GatedJob(Job):
 
     @property
     def ready(self) -> bool:
-        ready = sum(is_true(pod.status.conditions, "Ready") for pod in self.live)
-        return ready + len(self.succeeded) >= self.size
+        return self.ready_pods >= self.size
+
+    @property
+    def ready_pods(self) -> int:
+        return sum(is_true(pod.status.conditions, "Ready") for pod in self.live) + len(self.succeeded)
 
     def supersedes(self, known: Job | None, gone: str) -> bool:
         return True  # It is put together from the newest version of each of its parts.

@@ -57,6 +57,10 @@ class ServiceGroup(GatedJob):
     def outcome(self) -> Outcome | None:
         return None
 
+    def is_ready_on(self, workload: Workload) -> bool:
+        """The pods that `kubectl scale` adds have no place, and are not waited for."""
+        return self.ready_pods >= min(self.size, sum(each.count for each in workload.spec.pod_sets))
+
     def pod_sets(self) -> list[PodSet]:
         return [pod_set(role) for role in self.obj.roles()]
 

@@ -119,7 +119,10 @@ class Gating:
 
     def tidy(self, ticket: Ticket, job: GatedJob) -> Step | None:
         workload = ticket.workload
-        if spent := [pod for pod in _spent(job, workload) if marks.MANAGED_FINALIZER in pod.metadata.finalizers]:
+        # A namespace that is being deleted loses its pods before anything else, so they cannot wait for the Workload.
+        namespace = self._mirror.get(kinds.NAMESPACE, ticket.namespace)
+        ended = _spent(job, None if namespace and namespace.metadata.deletion_timestamp else workload)
+        if spent := [pod for pod in ended if marks.MANAGED_FINALIZER in pod.metadata.finalizers]:
             return self._patching([(pod, {"finalizers": _without_ours(pod)}) for pod in spent])
         if strangers := [(pod, patch) for pod in job.live if (patch := job.enrolment(pod))]:
             return self._patching(strangers)

@@ -7,7 +7,7 @@ from functools import partial
 from vez.api import kinds, times
 from vez.api.config import WaitForPodsReady
 from vez.api.meta import find_condition
-from vez.api.workload import RequeueState, Workload
+from vez.api.workload import AdmissionCheckState, RequeueState, Workload
 from vez.controller.background.chores import Chores
 from vez.controller.jobs.pods import PodGroup
 from vez.controller.lifecycle.gangs import live_pods
@@ -51,10 +51,9 @@ class Supervision:
         checks = workload.status.admission_checks
         for check in checks:
             if check.state == "Rejected":
-                why = f"The admission check {check.name} rejected it: {check.message}"
-                return self._doom("AdmissionCheck", why, event="AdmissionCheckRejected")
+                return self._doom("AdmissionCheck", _said(check, "rejected it"), event="AdmissionCheckRejected")
         if retries := [check for check in checks if check.state == "Retry"]:
-            why = f"The admission check {retries[0].name} asks to retry: {retries[0].message}"
+            why = _said(retries[0], "asks to retry")
             back = max(times.parse_time(c.last_transition_time) + (c.requeue_after_seconds or 0) for c in retries)
             later = any(check.requeue_after_seconds for check in retries)
             return Eviction("AdmissionCheck", why, requeue=_requeue(workload, back) if later else None)
@@ -85,7 +84,7 @@ class Supervision:
         if (settings := self._readiness) is None:
             return None
         said = find_condition(workload.status.conditions, "PodsReady")
-        ready = ticket.job.ready if ticket.job else holds(workload, "PodsReady")
+        ready = ticket.job.is_ready_on(workload) if ticket.job else holds(workload, "PodsReady")
         if settings.block_admission and ready != booking.ready:
             self._books.set_ready(ticket, booking, ready)
         if ready or holds(workload, "PodsReady"):
@@ -125,12 +124,17 @@ class Supervision:
             return None
         if status := reclaiming.status(workload, job.reclaimable(), live_pods(ticket)):
             return Step(partial(self._steps.record, status=status), self._soon)
-        if self._readiness and holds(workload, "Admitted") and job.ready != holds(workload, "PodsReady"):
+        watched = self._readiness and holds(workload, "Admitted")
+        if watched and (ready := job.is_ready_on(workload)) != holds(workload, "PodsReady"):
             # Only the loss of readiness starts a clock.
-            return Step(partial(self._steps.tell_ready, ready=job.ready), self._sometime if job.ready else self._soon)
+            return Step(partial(self._steps.tell_ready, ready=ready), self._sometime if ready else self._soon)
         if isinstance(job, PodGroup) and job.is_short(workload) != holds(workload, "WaitingForReplacementPods"):
             return Step(partial(self._steps.tell_short, short=job.is_short(workload)), self._soon)
         return None
+
+
+def _said(check: AdmissionCheckState, verdict: str) -> str:
+    return f"The admission check {check.name} {verdict}{f': {check.message}' if check.message else ''}"
 
 
 def _requeue(workload: Workload, moment: float, count: int | None = None) -> RequeueState:
