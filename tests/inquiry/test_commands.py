@@ -233,6 +233,15 @@ def test_diff_finds_starts_evictions_and_stranded_jobs(viewer: User, tmp_path: P
     assert "it would strand 2 jobs (48 GPUs)." in shrunk.out
 
 
+def test_diff_warns_of_a_flavor_that_will_not_exist(viewer: User, tmp_path: Path) -> None:
+    (file := edited(tmp_path, "vision")).write_text(file.read_text().replace("name: gpu", "name: gpuu"))
+    assert 'flavors[0].name: ResourceFlavor "gpuu" does not exist; did you mean gpu?' in viewer("diff", "-f", file).err
+    (tmp_path / "new.yaml").write_text(
+        "{apiVersion: kueue.x-k8s.io/v1beta2, kind: ResourceFlavor, metadata: {name: gpuu}}"
+    )
+    assert viewer("diff", "-f", tmp_path).err == ""
+
+
 def test_diff_refuses_what_it_cannot_judge(viewer: User, researcher: User, tmp_path: Path) -> None:
     bad = viewer("diff", "-f", edited(tmp_path, "vision", -1))
     assert bad.code == 2 and f"{tmp_path}/vision.yaml:" in bad.err and "nominalQuota" in bad.err

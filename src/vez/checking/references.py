@@ -4,12 +4,20 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from vez.api import kinds
+from vez.api import kinds, references
 from vez.api.kinds import Kind
 from vez.api.queues import ClusterQueue, Cohort
 from vez.api.verdict import missing, nearest, show
 from vez.checking.findings import Finding, Subject
 from vez.checking.inventory import Inventory
+
+_REFERRING: tuple[Kind[Any], ...] = (
+    kinds.LOCAL_QUEUE,
+    kinds.RESOURCE_FLAVOR,
+    kinds.CLUSTER_QUEUE,
+    kinds.COHORT,
+    kinds.POLICY,
+)
 
 
 def find(inventory: Inventory) -> Iterator[Finding]:
@@ -30,24 +38,10 @@ def dangling(inventory: Inventory) -> Iterator[Finding]:
 
 
 def _references(inventory: Inventory) -> Iterator[tuple[Subject, str, Kind[Any], str]]:
-    for subject, local in inventory.sound(kinds.LOCAL_QUEUE):
-        if local.spec.cluster_queue:
-            yield subject, "spec.clusterQueue", kinds.CLUSTER_QUEUE, local.spec.cluster_queue
-    for subject, flavor in inventory.sound(kinds.RESOURCE_FLAVOR):
-        if flavor.spec.topology_name:
-            yield subject, "spec.topologyName", kinds.TOPOLOGY, flavor.spec.topology_name
-    for subject, holder in quota_holders(inventory):
-        for g, group in enumerate(holder.spec.resource_groups):
-            for f, quotas in enumerate(group.flavors):
-                yield subject, f"spec.resourceGroups[{g}].flavors[{f}].name", kinds.RESOURCE_FLAVOR, quotas.name
-    for subject, queue in inventory.sound(kinds.CLUSTER_QUEUE):
-        strategy = queue.spec.admission_checks_strategy
-        for index, check in enumerate(strategy.admission_checks if strategy else ()):
-            field = f"spec.admissionChecksStrategy.admissionChecks[{index}].name"
-            yield subject, field, kinds.ADMISSION_CHECK, check.name
-    for subject, policy in inventory.sound(kinds.POLICY):
-        for index, name in enumerate(policy.spec.cluster_queues):
-            yield subject, f"spec.clusterQueues[{index}]", kinds.CLUSTER_QUEUE, name
+    for kind in _REFERRING:
+        for subject, source in inventory.sound(kind):
+            for reference in references.of(source):
+                yield subject, *reference
 
 
 def quota_holders(inventory: Inventory) -> list[tuple[Subject, ClusterQueue | Cohort]]:

@@ -6,13 +6,13 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from vez import outlook
-from vez.api import core, kinds, quantity, times
+from vez.api import core, kinds, quantity, references, times
 from vez.api.config.settings import NAMESPACE_NAME_LABEL
 from vez.api.incidents import Pause
 from vez.api.manifests import Manifest
 from vez.api.model import to_dict
 from vez.api.queues import ClusterQueue, Cohort
-from vez.api.verdict import alternatives, nearest, show
+from vez.api.verdict import Verdict, alternatives, missing, nearest, show
 from vez.engine import ClusterObject
 from vez.errors import UserError
 from vez.inquiry import cluster
@@ -80,6 +80,9 @@ async def change(reader: Reader, namespace: str, manifests: Sequence[Manifest]) 
     # As with kubectl apply, the last manifest of an object wins.
     latest = {decoding.identity(each, namespace): each for each in used}
     wanted = {key: _decode(each, namespace, present.get(key), whole, reader.warnings) for key, each in latest.items()}
+    known = [(kind, name) for kind, _, name in present | wanted]
+    for key, each in wanted.items():
+        reader.warnings += latest[key].heed(_dangling(each, known))
     impact = outlook.diff(whole.snapshot, wanted.values())
     return Change(
         now=times.format_time(whole.snapshot.now),
@@ -103,6 +106,14 @@ def _decode(
         kept = old.metadata.labels if old else {}
         source.metadata.labels = kept | source.metadata.labels | {NAMESPACE_NAME_LABEL: source.metadata.name}
     return source
+
+
+def _dangling(source: ClusterObject, known: Sequence[tuple[str, str]]) -> Verdict:
+    verdict = Verdict()
+    for field, kind, name in references.of(source):
+        if (kind.name, name) not in known:
+            verdict.warn(field, missing(kind.name, name, [each for its, each in known if its == kind.name]))
+    return verdict
 
 
 def _compare(old: ClusterObject | None, new: ClusterObject) -> ObjectChange:
