@@ -35,7 +35,7 @@ def obstacle(trial: Rehearsal, pods: int, gpus: int, **more: object) -> str:
     ("cluster", "pods", "gpus", "more", "sentence"),
     [
         (PLACED, 5, 8, {}, "Needs 40 GPUs of flavor shared, but its queue can never have more than 32"),
-        (PLACED, 1, 9, {}, "Needs 9 GPUs on one node; flavor shared has 32 free, but at most 8 together"),
+        (PLACED, 1, 9, {}, "Needs 9 GPUs on one node; no node of flavor shared would have room for it even if"),
         (PLACED, 2, 8, {"topology": TopologyRequest(names.HOSTNAME_LABEL)}, "with room for 1 of them in one"),
         (PLACED, 1, 1, {"topology": TopologyRequest("rack")}, "no level rack (its levels are kubernetes.io/hostname)"),
         (UNPLACED, 1, 1, {"topology": TopologyRequest("rack")}, "has no topology, and the pods ask for one"),

@@ -36,6 +36,13 @@ def test_scattered_gpus(world):
     assert world.why("job") == "Needs 8 GPUs on one node; flavor gpu has 8 free, but at most 4 together"
 
 
+def test_full_nodes_are_not_called_scattered(world):
+    world.queue("q", 24)
+    world.submit("busy", "q", pods(2, 8))
+    world.submit("job", "q", 8)
+    assert world.why("job") == "Needs 8 GPUs on one node; flavor gpu has 0 free"
+
+
 def test_each_flavor_has_its_cause(world):
     world.fleet(flavors=("gpu", "spot"))
     world.queue("q", quota(spot=2, gpu=8))

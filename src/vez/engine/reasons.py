@@ -153,10 +153,13 @@ class NoRoom(Reason, frozen=True):
         free, most = (quantity.from_units(self.resource, units) for units in (self.free, self.most_on_a_node))
         found = f"flavor {self.flavor} has {free} free"
         if self.pods == 1:
-            sentence = f"Needs {each} on one node; {found}, but at most {most} together"
-        else:
-            where = f" in one {self.level}" if self.level else ""
-            sentence = f"Needs {self.pods} pods of {each}{where}; {found}, with room for {self.fitting} of them{where}"
+            if not self.ever:
+                found = f"no node of flavor {self.flavor} would have room for it even if every other workload left"
+            elif self.free > self.most_on_a_node:
+                found += f", but at most {most} together"
+            return f"Needs {each} on one node; {found}"
+        where = f" in one {self.level}" if self.level else ""
+        sentence = f"Needs {self.pods} pods of {each}{where}; {found}, with room for {self.fitting} of them{where}"
         return sentence if self.ever else f"{sentence}, and it would not fit even if every other workload left"
 
 

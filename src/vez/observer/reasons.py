@@ -16,7 +16,7 @@ _MESSAGES: dict[Reason, re.Pattern[str]] = {
         r"^It would fit, but|may be evicted a minute| held for it;|no longer fits after|to be in PodsReady condition"
     ),
     "room": re.compile(
-        r" free, (but at most|with room for)|not all of them together|accepts its pods|^No node has"
+        r" on one node; | free, with room for|not all of them together|accepts its pods|^No node has"
         r"|allows? to fit|no topology domains"
     ),
     "quota": re.compile(r"quota is free for|insufficient unused quota|borrowing limit for"),
