@@ -105,12 +105,35 @@ def test_an_overrun_kills_nothing_and_does_not_reopen_the_window():
     assert world.evictions == []
 
 
-def test_a_backfilled_job_that_overruns_is_the_first_victim():
+def test_a_longer_declared_duration_of_a_job_from_before_the_hold_widens_the_window():
+    world = held()
+    assert "long" not in run(world, "long", 8, 5)
+    world.edit("busy2", timing=Timing(6 * HOUR))
+    world.wait(60)
+    assert "long" in world.running
+    world.finish("long")
+    assert "longer" not in run(world, "longer", 8, 7)
+
+
+def test_a_backfilled_job_cannot_widen_the_window_alone_or_with_help():
+    world = held()
+    assert "backfill" in run(world, "backfill", 8, 1)
+    world.finish("busy1")
+    run(world, "long", 8, 5)
+    for key, hours in (("backfill", 8), ("busy2", 7)):
+        world.edit(key, timing=Timing(hours * HOUR))
+        world.wait(60)
+        assert "long" not in world.running and "critical" in holds(world)
+
+
+@pytest.mark.parametrize("declared", [1, 9])
+def test_a_backfilled_job_that_overruns_is_the_first_victim(declared):
     world = fleet(EVICTS)
     run(world, "peer", pods(2, 8), 2, priority=100)
     run(world, "cheap", 8, 9, checkpoint=60)
     run(world, "critical", pods(3, 8), 1, priority=100)
     run(world, "backfill", 8, 1)
+    world.edit("backfill", timing=Timing(declared * HOUR))
     world.wait(3 * HOUR)
     assert "critical" in world.finish("peer")
     assert world.evicted == ["backfill"]

@@ -33,7 +33,9 @@ class Hold:
     idle: float = 0.0
     """GPU-seconds that it has left unused."""
     promised: float = math.inf
-    """When backfill must have ended. It never moves back, so overruns cannot put the start off for ever."""
+    """When backfill must have ended. Overruns never move it back, so they cannot put the start off for ever."""
+    redeclared: float = 0.0
+    """Until the next plan: the end that a job from before the hold has newly declared."""
 
     def follow(self, plan: Plan, endings: Endings) -> list[Node]:
         """Move to a new plan, touching only the nodes that change. Returns those on which it may keep less."""
@@ -45,6 +47,13 @@ class Hold:
         changed = [node for node, needed in plan.nodes.items() if before.get(node) != needed or node in shared]
         self.recount(changed, endings)
         return released + [node for node in changed if node in before]
+
+    def extend_promise(self, endings: Endings) -> None:
+        """As far as the newly declared end, unless the plan may be late because of a job that came after the hold."""
+        late = (each for each in endings.running() if self.promised < each.ends <= self.plan.start)
+        if not any(each.admitted[0] > self.since and self.touches(each.booking) for each in late):
+            self.promised = max(self.promised, min(self.redeclared, self.plan.start))
+        self.redeclared = 0.0
 
     def waits_in(self, shape: Shape) -> bool:
         lane = self.workload.lane

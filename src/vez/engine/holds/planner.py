@@ -77,6 +77,14 @@ class Planner:
             elif hold.touches(workload.booking):
                 workload.lent_until = min(workload.lent_until, hold.promised)
 
+    def redeclared(self, workload: Workload) -> None:
+        """The declared duration of a running job was edited."""
+        for hold in self.holds.values():
+            if hold.touches(workload.booking):
+                self.replan()
+                if workload.admitted[0] <= hold.since and workload.lent_until == math.inf:
+                    hold.redeclared = max(hold.redeclared, workload.ends)
+
     def ended(self, workload: Workload) -> None:
         self.holders.count(workload.priority, -1, self._agenda.now)
         self.endings.remove(workload)
@@ -189,6 +197,10 @@ class Planner:
         hold.count_idle(plan, now)
         hold.promised = min(hold.promised, plan.start)
         self._agenda.offer(plan.queue, hold.follow(plan, self.endings))
+        if hold.redeclared:
+            hold.extend_promise(self.endings)
+            self.epoch += 1
+            self._agenda.wake_all()
         if hold.idle >= hold.idle_allowed:
             self.holders.lapse(workload, plan.queue, now + max(hold.rules.max_idle, 1.0))
             self._drop(hold)

@@ -123,6 +123,11 @@ class Tracker:
         self._planner.started(workload)
         self.deadlines.assess(workload, self._agenda.now)
 
+    def redeclare(self, workload: Workload, lent_until: float) -> None:
+        """It runs, and its declared duration was edited. Room that was lent to it is due back all the same."""
+        workload.lent_until = min(workload.lent_until, lent_until)
+        self._planner.redeclared(workload)
+
     def end(self, workload: Workload) -> None:
         if workload.team:
             workload.team.count(workload, -1, self._agenda.now)

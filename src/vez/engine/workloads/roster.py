@@ -52,6 +52,7 @@ class Roster:
         self.set_aside(workload)
         running = workload.booking.queue if workload.state is State.ADMITTED else None
         reprioritised = priority != workload.priority
+        declared, lent_until = workload.spec.timing.declared, workload.lent_until
         if running:
             running.dismiss(workload)
         if workload.holds_quota:
@@ -61,6 +62,8 @@ class Roster:
         workload.local.join(workload)
         if workload.holds_quota:
             self._tracker.start(workload)
+            if spec.timing.declared != declared:
+                self._tracker.redeclare(workload, lent_until)
         if running:
             running.enlist(workload)
             if reprioritised:
