@@ -81,8 +81,8 @@ async def change(reader: Reader, namespace: str, manifests: Sequence[Manifest]) 
     latest = {decoding.identity(each, namespace): each for each in used}
     wanted = {key: _decode(each, namespace, present.get(key), whole, reader.warnings) for key, each in latest.items()}
     known = [(kind, name) for kind, _, name in present | wanted]
-    for key, each in wanted.items():
-        reader.warnings += latest[key].heed(_dangling(each, known))
+    for key, source in wanted.items():
+        reader.warnings += latest[key].heed(_dangling(source, known))
     impact = outlook.diff(whole.snapshot, wanted.values())
     return Change(
         now=times.format_time(whole.snapshot.now),
