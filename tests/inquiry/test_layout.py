@@ -1,8 +1,8 @@
 import pytest
 
+from vez import wording
 from vez.api.report import Expectation
 from vez.cli import layout, nodes
-from vez.inquiry import wording
 from vez.inquiry.floor import Floor, Gpus, Node, total
 
 

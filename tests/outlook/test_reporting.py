@@ -112,3 +112,13 @@ def test_a_report_has_the_quotas_above_its_queue_and_the_settings_to_decide_alik
     lineage = [(each.name, use.quota, use.used, use.borrowed) for each in report.quotas for use in each.resources]
     assert lineage == [("q", 8, 12, 4), ("all", 16, 12, 0)]
     assert report.settings.configuration() == snapshot.config
+
+
+def test_an_absurd_request_keeps_its_queues_report_within_the_api_servers_integers():
+    world = cluster()
+    world.submit("absurd", "q", pods(100, 9 * 10**18))
+    submit(world, "behind", 16, 1)
+
+    [report] = reports(world).values()
+
+    assert 10**6 < max(each.gpus for job in report.jobs for each in (job, *job.ahead)) < 2**63

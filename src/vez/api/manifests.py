@@ -44,7 +44,10 @@ def read(*paths: str | Path) -> list[Manifest]:
     manifests: list[Manifest] = []
     for path in map(Path, paths):
         found = [
-            manifest for file in _files(path) for document in documents.read(file) for manifest in _objects(document)
+            manifest
+            for file in files_in(path)
+            for document in documents.read(file)
+            for manifest in objects_in(document)
         ]
         if not found:
             raise UserError(f"{path}: holds no manifests; give a YAML or JSON file with some, or a folder of them")
@@ -52,7 +55,7 @@ def read(*paths: str | Path) -> list[Manifest]:
     return manifests
 
 
-def _files(path: Path) -> list[Path]:
+def files_in(path: Path) -> list[Path]:
     try:
         if not path.is_dir():
             return [path]
@@ -68,7 +71,7 @@ def _files(path: Path) -> list[Path]:
         raise UserError(f"{path}: {error.strerror}; give a file or a folder that you can read") from None
 
 
-def _objects(document: documents.Document) -> Iterator[Manifest]:
+def objects_in(document: documents.Document) -> Iterator[Manifest]:
     body = document.body
     if not isinstance(body, dict):
         raise UserError(f"{document.where()}: is {show(body)}, not a manifest; write apiVersion, kind and metadata")
@@ -83,7 +86,7 @@ def _objects(document: documents.Document) -> Iterator[Manifest]:
             if isinstance(item, dict):
                 item.update(implied | item)
             line = document.lines.get((id(items), index), document.line)
-            yield from _objects(documents.Document(item, document.path, line, document.lines))
+            yield from objects_in(documents.Document(item, document.path, line, document.lines))
         return
     if "items" in body:
         raise UserError(f"{document.where('kind')}: has items, but its kind is {show(kind)}; write kind: List")

@@ -13,6 +13,9 @@ from vez.api.meta import ObjectMeta
 from vez.api.model import Model, Timestamp, always, from_dict, one_of, to_dict
 from vez.api.policy import API_VERSION, Span
 
+MOST_GPUS = 10**9
+"""Of one job, as it is reported and recorded. Anyone can ask for more than a stored integer holds."""
+
 
 class Expectation(Model, kw_only=True):
     """A moment to come, and the range in which it is likely to fall."""

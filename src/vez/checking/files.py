@@ -18,7 +18,7 @@ def read(paths: Sequence[Path], warnings: list[str]) -> list[Subject]:
     subjects = []
     for path in (_STDIN if path == Path("-") else path for path in paths):
         found: list[Subject] = []
-        for file in manifests._files(path):
+        for file in manifests.files_in(path):
             for document in documents.read(file):
                 if file != path and not (dig(document.body, "kind") or _has_metadata(document)):
                     warnings.append(f"{document.where()}: is not a manifest, and is left out")
@@ -38,7 +38,7 @@ def _subjects(document: Document) -> Iterator[Subject]:
     if settings.is_configuration(document.body):
         yield Subject(document.body, document.where)
     elif not str(dig(document.body, "apiVersion")).startswith(_TOOLS):
-        for manifest in manifests._objects(document):
+        for manifest in manifests.objects_in(document):
             subject = Subject(manifest.body, manifest.where)
             yield subject
             yield from settings.embedded(subject)

@@ -35,7 +35,7 @@ _COMMANDS = {
         "compare": "Replay one history of jobs under several policies, side by side.",
     },
     "Price and plan the fleet": {
-        "observe": "Record a cluster's waits, runs, evictions and nodes, without writing to it.",
+        "observe": "Serve the live dashboard, and record a cluster's waits, runs and evictions.",
         "history": "List what was recorded, or export it as a trace or a runs file.",
         "cost": "Show where the GPU-hours and the money went, and what a verified result cost.",
         "advise": "Say why jobs wait, and whether to buy more GPUs.",

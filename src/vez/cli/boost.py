@@ -11,7 +11,7 @@ from vez.cli.layout import Cell, columns, line, prose
 from vez.cli.pause import one_line
 from vez.incidents import boosts
 from vez.incidents.boosts import Boosts
-from vez.inquiry.wording import Clock
+from vez.wording import Clock
 
 
 @click.command()

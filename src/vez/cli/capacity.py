@@ -17,7 +17,6 @@ from vez.cli.flags.sections import heading
 from vez.cli.flags.sources import busy_options
 from vez.cli.options import Number
 from vez.cli.text import plain
-from vez.inquiry.wording import span
 from vez.serving import judging, saved, summary
 from vez.serving.asked import Asked
 from vez.serving.gpus import ServerGpus
@@ -27,6 +26,7 @@ from vez.serving.money import comparison, meaning
 from vez.serving.money.need import Need
 from vez.serving.result import Trial
 from vez.telemetry import Sources
+from vez.wording import span
 
 _RATE = Number(0.001, 1_000_000)
 _GRADERS = "exact, contains, regex, number, json-schema, or FILE.py:FUNCTION."

@@ -12,7 +12,7 @@ from vez.checking import report
 from vez.checking.findings import Finding
 from vez.cli import asking, output
 from vez.cli.layout import line, prose
-from vez.inquiry.wording import count
+from vez.wording import count
 
 _STYLES = {"error": "red", "unsupported": "red", "warning": "yellow"}
 _MOST_ALIKE = 5

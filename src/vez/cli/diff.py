@@ -11,7 +11,7 @@ from vez.api import manifests
 from vez.cli import asking
 from vez.cli.layout import Cell, columns, line, prose
 from vez.inquiry.change import AffectedJob, Change, ObjectChange, change
-from vez.inquiry.wording import count
+from vez.wording import count
 
 _CAUSES = {
     "InClusterQueue": "it has a lower priority",
@@ -52,7 +52,7 @@ def _draw(found: Change) -> Iterator[Text]:
     if unchanged := len(found.objects) - len(changed):
         yield line(f"{count(unchanged, 'object')} unchanged.", "dim")
     effects = (("start", "green", found.starts), ("evict", "red", found.evicts), ("strand", "yellow", found.strands))
-    if rows := [[line(verb, style), *_row(job)] for verb, style, jobs in effects for job in jobs]:
+    if rows := [[line(verb, style), *row_of(job)] for verb, style, jobs in effects for job in jobs]:
         yield line()
         yield from columns(("EFFECT", "NAMESPACE", "NAME", "GPUS", "WHY"), rows, numbers=("GPUS",))
     yield line()
@@ -79,6 +79,6 @@ def _sentence(change: ObjectChange) -> str:
     return f"{change.kind} {change.name} is {change.change.lower()}{': ' if details else ''}{'; '.join(details)}."
 
 
-def _row(job: AffectedJob) -> list[Cell]:
+def row_of(job: AffectedJob) -> list[Cell]:
     cause = _CAUSES.get(job.cause or "", job.cause)
     return [job.namespace, job.name, job.gpus, f"for {job.by}: {cause}" if job.by else cause]

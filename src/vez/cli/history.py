@@ -14,8 +14,8 @@ from vez.cli.layout import Cell, columns, line, prose
 from vez.cost.windows import Windows
 from vez.history import Job, export, read
 from vez.history.listing import ListedJob, ListedRun, ListedWait, Listing, listing
-from vez.inquiry.wording import count, span
 from vez.traces.writing import write_trace
+from vez.wording import count, span
 
 _NUMBERS = ("GPUS", "WAITED", "RAN", "EVICTIONS")
 _HEADER = (

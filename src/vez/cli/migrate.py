@@ -12,16 +12,16 @@ from vez import kube
 from vez.api import config as configuration
 from vez.cli import asking, options, output
 from vez.cli.check import draw_findings
-from vez.cli.diff import _row
+from vez.cli.diff import row_of
 from vez.cli.layout import columns, line, prose
 from vez.errors import UserError
 from vez.inquiry.reading import Reader
-from vez.inquiry.wording import count
 from vez.migration import plan as planning
 from vez.migration.plan import Plan
 from vez.migration.record import Side
 from vez.migration.routes import Migration
 from vez.migration.waiting import Stuck
+from vez.wording import count
 
 _NAMESPACE = "vez-system"
 _NAMES = {"vez": "vez", "kueue": "Kueue"}
@@ -96,7 +96,7 @@ def _draw(plan: Plan, *, with_steps: bool) -> Iterator[Text]:
     effects = (("start", "green", plan.starts), ("evict", "red", plan.evicts))
     totals = " and ".join(f"{verb} {count(len(jobs), 'job')}" for verb, _, jobs in effects)
     yield from prose(f"At once, {_NAMES[plan.to]} would {totals}.")
-    if rows := [[line(verb, style), *_row(job)] for verb, style, jobs in effects for job in jobs]:
+    if rows := [[line(verb, style), *row_of(job)] for verb, style, jobs in effects for job in jobs]:
         yield from columns(("EFFECT", "NAMESPACE", "NAME", "GPUS", "WHY"), rows, numbers=("GPUS",))
     yield line()
     if with_steps:

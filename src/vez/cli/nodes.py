@@ -10,7 +10,7 @@ from rich.text import Text
 from vez.cli import asking
 from vez.cli.layout import Cell, columns, line, prose, tree
 from vez.inquiry.floor import Floor, Gpus, Node, floor, total
-from vez.inquiry.wording import count
+from vez.wording import count
 
 _NUMBERS = ("GPUS", "USED", "FREE", "HELD", "STRANDED", "UNAVAILABLE")
 _MARKS = {

@@ -9,7 +9,7 @@ from vez.api.incidents import MAX_REASON
 from vez.cli import asking
 from vez.cli.layout import line, prose
 from vez.incidents import pauses
-from vez.inquiry.wording import Clock
+from vez.wording import Clock
 
 
 def one_line(_: click.Context, __: click.Parameter, reason: str | None) -> str | None:

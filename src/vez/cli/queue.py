@@ -12,7 +12,7 @@ from vez.cli.layout import OUTLOOK_STYLES, Cell, columns, line, prose
 from vez.inquiry import sentences
 from vez.inquiry.listing import Deadlines, Listing, listing
 from vez.inquiry.states import JobState
-from vez.inquiry.wording import Clock, count, span
+from vez.wording import Clock, count, span
 
 _HEADER = ("NAMESPACE", "NAME", "QUEUE", "GPUS", "STATE", "POS", "WAITED", "START", "END", "DEADLINE", "REASON")
 _STATE_STYLES = {"Running": "green", "Waiting": "yellow", "Failed": "red", "Succeeded": "dim"}

@@ -9,7 +9,7 @@ from vez.cli import asking
 from vez.cli.layout import Cell, columns, line, prose
 from vez.cli.pause import in_force, refuse_namespace
 from vez.incidents import pauses
-from vez.inquiry.wording import count
+from vez.wording import count
 
 
 @click.command()

@@ -14,7 +14,7 @@ from vez.cli.layout import line, prose
 from vez.inquiry import submission
 from vez.inquiry.order import Order, as_written
 from vez.inquiry.submission import Submission
-from vez.inquiry.wording import count
+from vez.wording import count
 
 _COMMAND = "vez.command"
 

@@ -10,8 +10,8 @@ from vez import kube
 from vez.cli import options, output
 from vez.cli.text import plain
 from vez.errors import UserError
-from vez.inquiry.wording import count
 from vez.packaging.removal.uninstall import Report, run
+from vez.wording import count
 
 _LISTED = 20
 _DONE = ("Stopped", "Removed", "Restarted")

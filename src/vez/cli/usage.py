@@ -11,7 +11,7 @@ from vez.cli.layout import Cell, columns, line, prose, tree
 from vez.engine.spec import is_gpu
 from vez.inquiry import usage as inquiry
 from vez.inquiry.usage import Account, Amount, Usage
-from vez.inquiry.wording import past_usage
+from vez.wording import past_usage
 
 _NUMBERS = ("QUOTA", "USED", "BORROWED", "SHARE", "RUNNING", "WAITING", "PAST USAGE")
 _HEADER = ("NAME", "KIND", "FLAVOR", "RESOURCE", *_NUMBERS)

@@ -11,7 +11,7 @@ from vez.inquiry import sentences
 from vez.inquiry.explanation import Explanation, explanation
 from vez.inquiry.finding import kind_named
 from vez.inquiry.states import NOT_REPORTED
-from vez.inquiry.wording import Clock
+from vez.wording import Clock
 
 
 def _job(_: click.Context, __: click.Parameter, name: str | None) -> str | None:

@@ -50,7 +50,7 @@ def unknowns(report: Report) -> Iterator[str]:
         (
             "Results are",
             0 if total.useful_gpu_hours is None else total.coverage.useful,
-            "they come from --results, or from what jobs report",
+            "they come from what jobs report, or from `vez cost --results`",
         ),
     ):
         if share == 0:

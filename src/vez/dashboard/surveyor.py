@@ -22,9 +22,9 @@ from vez.inquiry import cluster, explanation, floor, listing, records, states, u
 from vez.inquiry.cluster import Cluster
 from vez.inquiry.records import Record
 from vez.inquiry.survey import Survey
-from vez.inquiry.wording import count
 from vez.observer.details import team
 from vez.reports.colours import TEAM_COLOURS
+from vez.wording import count
 
 _PATIENCE_SECONDS = 2.0
 _MOST_PAIRS, _LONGEST_VALUE = 30, 500

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from vez.api.meta import find_condition
 from vez.dashboard.picture import Job
 from vez.inquiry.records import Record
-from vez.inquiry.wording import count, span
+from vez.wording import count, span
 
 _PATIENCE_SECONDS = 30
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from vez.api.report import Ahead, Cause, Suggestion
 from vez.inquiry.explanation import Eviction
 from vez.inquiry.states import NO_QUEUE, JobState
-from vez.inquiry.wording import Clock, count, span
+from vez.wording import Clock, count, span
 
 OUTLOOKS = {"OnTime": "on time", "Met": "met", "AtRisk": "at risk", "Late": "late", "Missed": "missed"}
 _PROSPECTS = {

@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from vez.api import core, names, times
 from vez.api.meta import ObjectMeta, OwnerReference
+from vez.api.report import MOST_GPUS
 from vez.controller.jobs import base
 from vez.history import Job, Outcome
-from vez.observer.objects import MOST_GPUS, Workload, gpus_of, moment
+from vez.observer.objects import Workload, gpus_of, moment
 
 _SERVING_ANNOTATION = f"{names.GROUP}/pod-group-serving"
 

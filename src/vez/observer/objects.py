@@ -13,10 +13,8 @@ from vez.api import core, names, quantity, times, v1beta1, workload
 from vez.api.meta import Condition, ObjectMeta, find_condition
 from vez.api.model import Model
 from vez.api.quantity import ResourceList
+from vez.api.report import MOST_GPUS
 from vez.engine.spec import is_gpu
-
-MOST_GPUS = 10**9
-"""Anyone can ask for more GPUs than the file has digits for."""
 
 
 class _Domain(Model):

@@ -102,7 +102,7 @@ class Outlook:
             name=name,
             workload_uid=key,
             running=runs(entry),
-            gpus=entry.spec.gpus,
+            gpus=self._gpus[key],
             priority=min(entry.spec.priority, standing.priority),  # Less for a class that it may not use.
             team=standing.team,
             position=forecast.position,
@@ -141,7 +141,7 @@ class Outlook:
 
     @cached_property
     def _gpus(self) -> dict[str, int]:
-        return {key: entry.spec.gpus for key, entry in self._present.entries.items()}
+        return {key: min(entry.spec.gpus, report.MOST_GPUS) for key, entry in self._present.entries.items()}
 
     def _advise(self, job: report.JobReport, effort: Effort) -> None:
         if not job.running:

@@ -8,6 +8,7 @@ from typing import Any
 
 from vez import kube
 from vez.api import kinds
+from vez.wording import count
 
 GPU = "nvidia.com/gpu"
 BLOCK = "sandbox.vez.dev/block"
@@ -33,9 +34,9 @@ class Fleet:
 
     def __str__(self) -> str:
         return (
-            f"{self.gpus} virtual GPUs: {_count(self.blocks, 'block')} of "
-            f"{_count(self.racks_per_block, 'rack')} of {_count(self.nodes_per_rack, 'node')} "
-            f"with {_count(self.gpus_per_node, 'GPU')} each"
+            f"{self.gpus} virtual GPUs: {count(self.blocks, 'block')} of "
+            f"{count(self.racks_per_block, 'rack')} of {count(self.nodes_per_rack, 'node')} "
+            f"with {count(self.gpus_per_node, 'GPU')} each"
         )
 
     def nodes(self) -> Iterator[dict[str, Any]]:
@@ -63,7 +64,3 @@ class Fleet:
 
     async def register(self, client: kube.Client) -> None:
         await asyncio.gather(*(client.create(kinds.NODE, None, node) for node in self.nodes()))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

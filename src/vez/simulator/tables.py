@@ -9,6 +9,7 @@ from vez.simulator.figures import EARLY, Figures, Waits
 from vez.simulator.ladder import Step
 from vez.simulator.replay import Conditions
 from vez.traces import Trace
+from vez.wording import count
 
 _MOST_ROWS = 40
 _WAIT_COLUMNS = ["Jobs", "Mean", "Median", "p95", "Longest"]
@@ -80,7 +81,7 @@ def step(step: Step) -> Table:
 def never_ran(results: Mapping[str, Figures]) -> list[str]:
     """A warning for each result that leaves jobs out, which flatters it."""
     return [
-        f"{name}: {_count(len(figures.unplaced), 'job')} never ran, which its waits leave out. "
+        f"{name}: {count(len(figures.unplaced), 'job')} never ran, which its waits leave out. "
         f"The first is {figures.unplaced[0].job}: {figures.unplaced[0].reason}"
         for name, figures in results.items()
         if figures.unplaced
@@ -112,10 +113,8 @@ def unplaced(figures: Figures) -> Table:
 def describe_trace(trace: Trace) -> str:
     name = f"SYNTHETIC trace ({trace.name})" if trace.synthetic else trace.name
     days = (trace.jobs[-1].submit - trace.jobs[0].submit) / 86400
-    left_out = f", {_count(sum(each.rows for each in trace.skipped), 'row')} left out" if trace.skipped else ""
-    return (
-        f"{name}: {_count(len(trace.jobs), 'job')} of {_count(len(trace.teams), 'team')} in {days:.1f} days{left_out}"
-    )
+    left_out = f", {count(sum(each.rows for each in trace.skipped), 'row')} left out" if trace.skipped else ""
+    return f"{name}: {count(len(trace.jobs), 'job')} of {count(len(trace.teams), 'team')} in {days:.1f} days{left_out}"
 
 
 def describe_fleet(gpus: Mapping[str, int], conditions: Conditions) -> str:
@@ -127,7 +126,7 @@ def describe_fleet(gpus: Mapping[str, int], conditions: Conditions) -> str:
     }
     parts = [f"{name} {hours(seconds / 3600)}" for name, seconds in times.items() if seconds]
     parts += ["no checkpoints"] * (not conditions.checkpoint) + ["priorities ignored"] * (not conditions.priorities)
-    return f"Simulated on {_count(len(gpus), 'node')} with {_count(sum(gpus.values()), 'GPU')}; {', '.join(parts)}"
+    return f"Simulated on {count(len(gpus), 'node')} with {count(sum(gpus.values()), 'GPU')}; {', '.join(parts)}"
 
 
 def _by(title: str, heading: str, groups: Mapping[str, Waits]) -> Table:
@@ -136,7 +135,3 @@ def _by(title: str, heading: str, groups: Mapping[str, Waits]) -> Table:
 
 def _cells(waits: Waits) -> list[str]:
     return [amount(waits.jobs), *map(hours, (waits.mean_h, waits.median_h, waits.p95_h, waits.max_h))]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

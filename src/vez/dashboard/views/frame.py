@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable
 from urllib.parse import urlencode
 
+from vez import wording
 from vez.dashboard import access
 from vez.dashboard.views.visit import LONGEST_SEARCH, NotYet, Page, Visit, link_to
-from vez.inquiry import sentences, wording
+from vez.inquiry import sentences
 from vez.reports import pages
 from vez.reports.colours import TEAM_COLOURS
 

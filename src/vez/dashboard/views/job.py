@@ -7,7 +7,7 @@ from vez import history
 from vez.api import times
 from vez.dashboard.picture import Job
 from vez.dashboard.views.visit import Page, Visit
-from vez.inquiry.wording import count
+from vez.wording import count
 
 _MOST_STEPS = 100
 _MOST_NODES = 16

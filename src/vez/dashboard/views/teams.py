@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vez.dashboard.views.visit import Page, Visit
 from vez.engine.spec import is_gpu
 from vez.inquiry.usage import Account
-from vez.inquiry.wording import past_usage
+from vez.wording import past_usage
 
 _ROWS = 300
 

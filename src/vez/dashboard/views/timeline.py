@@ -11,7 +11,7 @@ from vez.dashboard.picture import Job, Reserved
 from vez.dashboard.views.queue import choices, matches
 from vez.dashboard.views.visit import Page, Visit, job_link, link_to
 from vez.inquiry import sentences
-from vez.inquiry.wording import count, span
+from vez.wording import count, span
 
 _SPANS = {"2m": 120, "10m": 600, "1h": 3600, "6h": 21600, "24h": 86400, "7d": 604800}
 _ROWS = 15

@@ -10,7 +10,7 @@ from vez import history
 from vez.dashboard.picture import Job, Picture
 from vez.dashboard.settings import Subject
 from vez.errors import UserError
-from vez.inquiry.wording import Clock
+from vez.wording import Clock
 
 LONGEST_SEARCH = 200
 

@@ -8,6 +8,7 @@ from vez.planning.problem import DAY, NEVER, SECOND, Job, at_once, nodes_used, p
 from vez.planning.reading.case import FIRST_DATE, Case
 from vez.planning.solving.planner import Answer
 from vez.reports.tables import UNKNOWN, Table
+from vez.wording import count
 
 _MOST_NAMED = 3
 _LAST_DATE = 250e9
@@ -145,10 +146,6 @@ class Report:
             for start, end in each.ranges
             if start < self.end
         ]
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def span(length: int) -> str:
