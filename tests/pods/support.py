@@ -79,7 +79,7 @@ class PodTeam(Team):
 
     async def preempt(self, pods: int) -> None:
         await self.submit("urgent", pods=pods, urgent=True, pod_annotations={RUN_TIME: "forever"})
-        await self.started("urgent")
+        await self.pods("urgent", pods, runs)
 
     async def delete_all(self, kind: Kind[Any]) -> None:
         with contextlib.suppress(kube.NotFound):

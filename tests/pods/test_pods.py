@@ -11,7 +11,7 @@ from vez.api.frameworks import services
 from vez.controller.workloads import pod_defaults
 from vez.sandbox import fleet
 from vez.sandbox.control_plane import ControlPlane
-from vez.sandbox.pod_script import EXIT_CODE
+from vez.sandbox.pod_script import EXIT_CODE, STOP_TIME
 
 
 def is_let_go(pod: Json) -> bool:
@@ -220,8 +220,12 @@ async def test_a_stateful_set_is_one_gang_through_evictions_updates_and_scaling(
     await team.edit("StatefulSet", "db", "scale", spec={"replicas": 2})  # No webhook sees this.
     await team.event("ExcessPod")
     assert waits(await team.get("Pod", "db-1")) and runs(await team.get("Pod", "db-0"))
+    await team.workloads(1, has("PodsReady"))
+    await team.patch("Pod", "db-0", metadata={"annotations": {STOP_TIME: "forever"}})
     await team.delete("Pod", "db-0")
-    await team.workloads(1, has("PodsReady", reason="Recovered"))  # Though db-1 is not ready.
+    await team.workloads(1, has("PodsReady", "False"))
+    await team.patch("Pod", "db-0", metadata={"annotations": {STOP_TIME: "0s"}})
+    await team.workloads(1, has("PodsReady", reason="Recovered"))  # Though one of the two stays gated.
 
 
 async def test_the_pods_of_an_evicted_serving_group_are_let_go_and_replaced_once(team: PodTeam) -> None:

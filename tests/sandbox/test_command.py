@@ -80,8 +80,8 @@ def test_it_serves_kubectl_on_loopback_until_ctrl_c(tmp_path: Path, flags: list[
         assert "already runs" in sandbox("up").stderr
 
         os.killpg(owner.pid, signal.SIGINT)
-        output, errors = owner.communicate()
-        assert (owner.returncode, alive(children)) == (0, [])
+        output, errors = owner.stdout.read(), owner.stderr.read()  # `communicate` would skip what is buffered.
+        assert (owner.wait(), alive(children)) == (0, [])
     assert f"export KUBECONFIG={access['kubeconfig']}" in output
     assert (f"--prometheus {access['prometheus']}" in output) == ("--prometheus" in flags)
     assert f"The dashboard is at {access['dashboard']}" in output

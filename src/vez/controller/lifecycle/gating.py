@@ -118,24 +118,32 @@ class Gating:
         return None if job.replaces_pods else Step(self._steps.delete)
 
     def tidy(self, ticket: Ticket, job: GatedJob) -> Step | None:
-        workload = ticket.workload
         # A namespace that is being deleted loses its pods before anything else, so they cannot wait for the Workload.
         namespace = self._mirror.get(kinds.NAMESPACE, ticket.namespace)
-        ended = _spent(job, None if namespace and namespace.metadata.deletion_timestamp else workload)
-        if spent := [pod for pod in ended if marks.MANAGED_FINALIZER in pod.metadata.finalizers]:
-            return self._patching([(pod, {"finalizers": _without_ours(pod)}) for pod in spent])
+        workload = None if namespace and namespace.metadata.deletion_timestamp else ticket.workload
+        if workload and workload.metadata.deletion_timestamp:
+            workload = None
+        lasting = workload if workload and not holds(workload, "Finished") else None
+        # New pods first: Kubernetes deletes a Workload as soon as its last owner has gone.
+        if step := self._take_in(job, lasting):
+            return step
+        # A pod's finalizer keeps it in sight until its end has been recorded.
+        spent = job.spent(lasting) if lasting else [pod for pod in job.pods if not pod.live]
+        if kept := [pod for pod in spent if marks.MANAGED_FINALIZER in pod.metadata.finalizers]:
+            return self._patching([(pod, {"finalizers": _without_ours(pod)}) for pod in kept])
+        if workload and not lasting and isinstance(job, PodGroup) and _has_newcomers(job, workload):
+            return Step(self._steps.delete)
+        return None
+
+    def _take_in(self, job: GatedJob, workload: Workload | None) -> Step | None:
         if strangers := [(pod, patch) for pod in job.live if (patch := job.enrolment(pod))]:
             return self._patching(strangers)
-        if workload is None or workload.metadata.deletion_timestamp:
+        if workload is None:
             return None
-        owners = {each.uid for each in workload.metadata.owner_references}
-        newcomers = any(each.uid not in owners for each in job.owners())
-        if holds(workload, "Finished"):
-            return Step(self._steps.delete) if newcomers and isinstance(job, PodGroup) else None
         # A controller would only make its surplus again, so that stays gated.
         if excess := [pod for pod in _surplus(job, workload) if not pod.metadata.controller]:
             return self._deleting(excess, "ExcessPodDeleted", "Its group has all of its pods", "ExcessPodDeleted")
-        return Step(self._steps.adopt) if newcomers else None
+        return Step(self._steps.adopt) if _has_newcomers(job, workload) else None
 
     def _warn_once(self, ticket: Ticket, job: GatedJob, reason: str, message: str) -> None:
         if ticket.first_time(reason):
@@ -180,11 +188,9 @@ def _started(ticket: Ticket, job: GatedJob) -> list[Pod]:
     return [pod for pod in job.live if not marks.is_held(pod) or pod.metadata.uid in promised]
 
 
-def _spent(job: GatedJob, workload: Workload | None) -> list[Pod]:
-    """A pod's finalizer keeps it in sight until its end has been recorded."""
-    if workload is None or workload.metadata.deletion_timestamp or holds(workload, "Finished"):
-        return [pod for pod in job.pods if not pod.live]
-    return job.spent(workload)
+def _has_newcomers(job: GatedJob, workload: Workload) -> bool:
+    owners = {each.uid for each in workload.metadata.owner_references}
+    return any(each.uid not in owners for each in job.owners())
 
 
 def _surplus(job: GatedJob, workload: Workload) -> list[Pod]:

@@ -39,7 +39,7 @@ async def lease(client, namespace, name=USUAL, holder=None, seconds=60, age=0):
 
 async def why(watch):
     """What holds vez back now, or nothing."""
-    waits = [asyncio.create_task(wait()) for wait in (watch.absent, watch.appears)]
+    waits = [asyncio.create_task(wait()) for wait in (watch.released, watch.engaged)]
     await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
     for wait in waits:
         wait.cancel()
