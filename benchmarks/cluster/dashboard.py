@@ -29,7 +29,7 @@ _PAGES = {
 _OPEN = ("/", "/queue", "/timeline", "/teams", "/value")
 _ROUNDS, _ROUND_SECONDS, _AT_ONCE = 3, 20, 16
 _SETTLE_SECONDS = 25
-"""For the observer to notice that nobody looks, and to finish what it has begun."""
+"""For the observer to notice whether anybody looks, and for the controller to make the writes that it has put off."""
 
 
 async def scenario(driver: Driver) -> None:
@@ -78,7 +78,7 @@ async def _admission(driver: Driver, address: str) -> None:
     more = itertools.islice(manifests.backlog(10**9), driver.jobs, None)
     for _, state in itertools.product(range(_ROUNDS), rates):
         async with _looking(address, renewals) if state == "open" else contextlib.nullcontext():
-            await asyncio.sleep(2 if state == "open" else _SETTLE_SECONDS)
+            await asyncio.sleep(_SETTLE_SECONDS)
             delays[state] += await scenarios.refill_times(driver)
             before, began = driver.tracker.starts, time.monotonic()
             while time.monotonic() - began < _ROUND_SECONDS:
