@@ -38,7 +38,7 @@ resources:
 nodeSelector: {}
 tolerations: []
 priorityClassName: ''
-# Records the history that `vez cost` and `vez advise` read.
+# Records the history, and serves the dashboard.
 observer:
   enabled: true
   # It drops what ended longer ago than this.
@@ -50,7 +50,7 @@ observer:
   resources:
     requests:
       cpu: 100m
-      memory: 256Mi
+      memory: 512Mi
 # Needs the CRDs of the Prometheus Operator.
 serviceMonitor: false
 # Have `helm uninstall` run `vez uninstall` first.

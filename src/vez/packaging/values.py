@@ -40,7 +40,7 @@ class Observer(_Section):
     keep: Annotated[str, _about("It drops what ended longer ago than this.", pattern=r"^[1-9][0-9]*[hd]$")] = "365d"
     storage: Annotated[str, _about("The size of its volume.", pattern=r"^[0-9.]+[A-Za-z]*$")] = "20Gi"
     storage_class_name: Annotated[str | None, _about("Without one, the cluster's default class is used.")] = None
-    resources: Json = _needs("100m", "256Mi")
+    resources: Json = _needs("100m", "512Mi")
 
 
 class Values(_Section):
@@ -57,7 +57,7 @@ class Values(_Section):
     node_selector: Annotated[dict[str, str], _about("This and the next two apply to all of vez's pods.")] = {}
     tolerations: list[Json] = []
     priority_class_name: str = ""
-    observer: Annotated[Observer, _about("Records the history that `vez cost` and `vez advise` read.")] = field(
+    observer: Annotated[Observer, _about("Records the history, and serves the dashboard.")] = field(
         default_factory=Observer
     )
     service_monitor: Annotated[bool, _about("Needs the CRDs of the Prometheus Operator.")] = False
