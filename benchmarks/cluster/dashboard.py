@@ -27,8 +27,10 @@ _PAGES = {
     "/value": "figure svg",
 }
 _OPEN = ("/", "/queue", "/timeline", "/teams", "/value")
-_ROUNDS, _ROUND_SECONDS, _AT_ONCE = 3, 20, 16
-_SETTLE_SECONDS = 25
+_ROUNDS = ("closed", "open", "open", "closed", "closed", "open")
+"""In this order, since the cluster slows as finished jobs pile up."""
+_ROUND_SECONDS, _AT_ONCE = 25, 16
+_SETTLE_SECONDS = 20
 """For the observer to notice whether anybody looks, and for the controller to make the writes that it has put off."""
 
 
@@ -76,7 +78,7 @@ async def _admission(driver: Driver, address: str) -> None:
     delays: dict[str, list[float]] = {"closed": [], "open": []}
     renewals: list[float] = []
     more = itertools.islice(manifests.backlog(10**9), driver.jobs, None)
-    for _, state in itertools.product(range(_ROUNDS), rates):
+    for state in _ROUNDS:
         async with _looking(address, renewals) if state == "open" else contextlib.nullcontext():
             await asyncio.sleep(_SETTLE_SECONDS)
             delays[state] += await scenarios.refill_times(driver)
@@ -94,6 +96,7 @@ async def _admission(driver: Driver, address: str) -> None:
             "open": round(opened, 1),
             "ratio": round(opened / closed, 2),
         }
+    driver.figures["rounds"] = {state: " ".join(f"{each:.0f}" for each in rates[state]) for state in rates}
     driver.figures["renewed_every_s"] = round(statistics.median(renewals), 1) if renewals else None
 
 

@@ -20,7 +20,7 @@ _RETRY_SECONDS = 2.0
 
 
 class Pace(NamedTuple):
-    """A rest of at least so many seconds, and of so many times the CPU time that the last answer took."""
+    """A rest of at least so many seconds, and of so many times what the last answer took."""
 
     seconds: float
     times: float
@@ -91,7 +91,7 @@ class Feed(Generic[T]):
     async def _renew(self, question: tuple[str, ...]) -> None:
         latest, reply = self._latest[question], await self._worker.ask(*question)
         if not reply.problem:
-            latest.answer, latest.cost = reply.answer, reply.cpu_seconds
+            latest.answer, latest.cost = reply.answer, reply.seconds
         latest.problem, latest.made = reply.problem, time.monotonic()
         latest.serial += 1
         self._answered.set()

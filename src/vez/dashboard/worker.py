@@ -28,7 +28,8 @@ class Reply(msgspec.Struct, Generic[T]):
 
     answer: T | None = None
     problem: str = ""
-    cpu_seconds: float = 0.0
+    seconds: float = 0.0
+    """On the clock, so more where the machine is busy."""
 
 
 class Worker(Generic[T]):
@@ -89,12 +90,12 @@ async def _serve() -> None:
     async with pkgutil.resolve_name(expert)(subject) as answer:
         while True:
             question = pickle.loads(await _unframed(questions))
-            reply, began = Reply[Any](), time.process_time()
+            reply, began = Reply[Any](), time.monotonic()
             try:
                 reply.answer = await answer(*question)
             except UserError as error:
                 reply.problem = str(error)
-            reply.cpu_seconds = time.process_time() - began
+            reply.seconds = time.monotonic() - began
             sys.stdout.buffer.write(_framed(msgspec.json.encode(reply)))
             sys.stdout.buffer.flush()
 
