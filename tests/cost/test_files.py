@@ -107,6 +107,7 @@ def test_every_impossible_result_is_named(tmp_path):
         ("runs", SACCT.replace("30:00|UNL", "soon|UNL"), ':7: Elapsed is "soon"'),
         ("runs", SACCT.replace("4|b|", "4|b\n|"), ":8: fewer cells"),
         ("runs", SACCT.replace("RUNNING", "LOST"), ':8: State is "LOST"'),
+        ("runs", SACCT.replace("2026-01-01T", "46023.1").replace(":00:00|", "|"), "spreadsheet's days.*as sacct wrote"),
         ("runs", "job,start,end\na,0,1\n", ":1: has no column gpus or outcome"),
         ("runs", HEADER + "a,t,5,4,1,finished\n", ":2: ends before it starts"),
         ("runs", HEADER + "a,t,0,4,-1,finished\n", ":2: -1 is negative"),

@@ -44,7 +44,7 @@ class _Reader:
     def __init__(self, records: Records, hints: Hints, checkpoint: float) -> None:
         self.books = Books(records.path.name, (0, 0))
         self._records, self._checkpoint = records, checkpoint
-        self._moment = clock.reader(records, hints, ".")
+        self._moment = clock.reader(records, hints, ".", "give the times as sacct wrote them, like 2026-01-31T09:00:00")
         self._places: dict[str, int] = {}
         self._seen: set[tuple[str, float]] = set()
 

@@ -22,8 +22,11 @@ _SPANS = (3600, 10 * 365 * numbers.DAY)
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
 
 
-def reader(records: Records, hints: Hints, decimal: str) -> Callable[[str, str], float]:
-    """A function from a field and its text to seconds, which raises ValueError for text that is not on this clock."""
+def reader(records: Records, hints: Hints, decimal: str, unit_advice: str = "") -> Callable[[str, str], float]:
+    """A function from a field and its text to seconds, which raises ValueError for text that is not on this clock.
+
+    A command without --time-unit says in `unit_advice` what to do about numbers whose unit is unclear.
+    """
     lead = next((field for field in ("submit", "deadline", "not_before") if any(records.cells(field))), "submit")
     texts, values = [text for _, text in records.cells(lead)], []
     for text in texts:
@@ -32,13 +35,13 @@ def reader(records: Records, hints: Hints, decimal: str) -> Callable[[str, str],
     if 2 * len(values) < len(texts):
         day_first = hints.date_order == "dmy" if hints.date_order else _day_comes_first(records)
         return lambda _, text: _date(text, day_first)
-    unit = hints.time_unit or records.units.get(lead) or _unit(records, lead, sorted(values))
+    unit = hints.time_unit or records.units.get(lead) or _unit(records, lead, sorted(values), unit_advice)
     return lambda field, text: numbers.in_seconds(
         numbers.number(text, decimal), hints.time_unit or records.units.get(field, unit)
     )
 
 
-def _unit(records: Records, field: str, values: list[float]) -> str:
+def _unit(records: Records, field: str, values: list[float], advice: str) -> str:
     """Seconds, unless the times are Unix times in a finer unit, or would span more than ten years."""
     if not values:
         return "s"
@@ -48,7 +51,7 @@ def _unit(records: Records, field: str, values: list[float]) -> str:
     if _SPREADSHEET_DAYS[0] <= low and high <= _SPREADSHEET_DAYS[1] and any(value % 1 for value in values):
         raise UserError(
             f"{records.path}: the times in column {column}, such as {low}, could be a spreadsheet's days or seconds; "
-            "say which with --time-unit d or --time-unit s"
+            + (advice or "say which with --time-unit d or --time-unit s")
         )
     units = [unit for unit in _FINE_UNITS if _all_within(_UNIX_TIMES, unit, low, high)]
     if not units and high - low <= _SPANS[1]:
@@ -57,7 +60,7 @@ def _unit(records: Records, field: str, values: list[float]) -> str:
     if len(units) != 1:
         raise UserError(
             f"{records.path}: as seconds, the times in column {column} span more than ten years; "
-            "give their unit with --time-unit ms, us, ns or s"
+            + (advice or "give their unit with --time-unit ms, us, ns or s")
         )
     records.notes.append(f"column {column} is read as {_FINE_UNITS[units[0]]}; --time-unit changes that")
     if "duration" in records.columns and "duration" not in records.units:
