@@ -263,6 +263,21 @@ async def test_a_gang_waits_for_a_terminating_pod_and_moves_on_if_it_is_stuck(
     assert pod["spec"]["nodeSelector"][fleet.HOSTNAME] == nodes["other"]
 
 
+async def test_a_deleted_jobs_pod_that_is_yet_to_be_bound_keeps_its_node(controller: Controller, team: Team) -> None:
+    await add_nodes(team, 1)
+    await team.submit("old")
+    await make_pod(team, "old", "late")
+    await team.until("Pod", "late", lambda found: not found["spec"].get("schedulingGates"))
+    await team.submit("new")
+    await team.waiting("new", "quota")
+
+    await team.delete("Job", "old")
+
+    await team.waiting("new", "node")
+    await team.delete("Pod", "late")
+    await team.started("new")
+
+
 async def test_a_finished_job_is_forgotten(controller: Controller, team: Team) -> None:
     await team.set_up(8)
     await team.submit("job")

@@ -157,7 +157,7 @@ class Engine:
         self._intake.store(source, exists=False)
 
     def set_pod(self, key: str, node: str, requests: Amounts, workload: str | None, terminating: bool = False) -> None:
-        """A pod that is bound and has not ended. One of no workload counts as use until it is gone."""
+        """A live pod, with its node's name or hostname. One of no workload counts as use until it is gone."""
         self._intake.set_pod(key, node, requests, workload, terminating)
 
     def remove_pod(self, key: str) -> None:

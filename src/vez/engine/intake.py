@@ -161,7 +161,8 @@ class Intake:
                 self._agenda.freed(queue)
 
     def set_pod(self, key: str, node: str, requests: Amounts, workload: str | None, terminating: bool) -> None:
-        pod = Pod(self._fleet.node(node), footprint(requests), workload, terminating and workload is not None)
+        place = self._fleet.find(node) or self._fleet.node(node)
+        pod = Pod(place, footprint(requests), workload, terminating and workload is not None)
         if self._fleet.pods.get(key) == pod:
             return
         before = self._fleet.pop_pod(key)

@@ -246,6 +246,9 @@ class Books:
     def _close(self, ticket: Ticket, finished: bool) -> None:
         if self.by_key.pop(ticket.key, None):
             self.engine.remove(ticket.key, finished)
+            for pod in ticket.pods.values():
+                if not pod.spec.node_name:
+                    self.count_pod(pod, ticket)
         ticket.spec = ticket.offer = ticket.booking = ticket.eviction = None
         self.unchecked.discard(ticket)
 
@@ -318,7 +321,7 @@ class Books:
             if ticket:
                 del self._by_pod[metadata.uid]
                 ticket.pods.pop(metadata.uid, None)
-            if pod.spec.node_name:
+            if pod.spec.node_name or _pinned_to(pod):
                 self._stir()
                 self.engine.remove_pod(pod_key(pod))
             return ticket
@@ -336,12 +339,25 @@ class Books:
             self.see_pod(pod, gone)
 
     def count_pod(self, pod: Pod, ticket: Ticket | None) -> None:
-        if pod.spec.node_name:
+        if node := _node_of(pod, ticket):
             self._stir()
             deadline = stuck_at(pod)
             owner = ticket.key if ticket and (deadline is None or time.time() < deadline) else None
             amounts = translate.pod_amounts(pod.spec)
-            self.engine.set_pod(pod_key(pod), pod.spec.node_name, amounts, owner, terminating=deadline is not None)
+            self.engine.set_pod(pod_key(pod), node, amounts, owner, terminating=deadline is not None)
+        elif _pinned_to(pod):
+            self._stir()
+            self.engine.remove_pod(pod_key(pod))
+
+
+def _node_of(pod: Pod, ticket: Ticket | None) -> str | None:
+    """A pod that outlives its Workload takes room as soon as it is pinned, since kube-scheduler will still bind it."""
+    outlives = ticket and (ticket.workload is None or transitions.holds(ticket.workload, "Finished"))
+    return pod.spec.node_name or (_pinned_to(pod) if outlives else None)
+
+
+def _pinned_to(pod: Pod) -> str | None:
+    return None if pod.spec.scheduling_gates else pod.spec.node_selector.get(names.HOSTNAME_LABEL)
 
 
 def _continues(booking: Booking, workload: Workload) -> bool:
