@@ -91,7 +91,7 @@ class Audit:
                 yield f"{name} runs without an admission"
                 continue
             each = gpus(job["spec"]["template"])
-            queues[admission(workload)["clusterQueue"]] += each * job["spec"]["parallelism"]
+            queues[admission(workload)["clusterQueue"]] += each * pods_left(job)
             placed = admission(workload)["podSetAssignments"][0]["topologyAssignment"]
             for values, pods in from_dict(placed, TopologyAssignment).domains():
                 nodes[values[-1]] += each * pods
@@ -134,6 +134,11 @@ def condition(obj, type):
 
 def admission(workload):
     return workload and workload["status"].get("admission")
+
+
+def pods_left(job):
+    """Those that have succeeded give their quota back, even before the Job is marked complete."""
+    return min(job["spec"]["parallelism"], job["spec"]["completions"] - job["status"].get("succeeded", 0))
 
 
 def suspends(job):

@@ -27,7 +27,7 @@ class Story:
         self.history.append(Version(len(self.history), kind, name, copy.deepcopy(obj)))
 
     def submit(self, job, queue="a", priority=0):
-        self.write("Job", job, spec={"suspend": True, "parallelism": 1, "template": {"spec": POD}})
+        self.write("Job", job, spec={"suspend": True, "parallelism": 1, "completions": 1, "template": {"spec": POD}})
         self.write("Workload", job, spec={"queueName": queue, "priority": priority})
 
     def admit(self, job, node):
@@ -98,6 +98,14 @@ def test_a_preemption_and_a_revoked_late_admission_are_in_order(story):
     assert story.violations() == ["old did not end"]
     story.complete("old")
     assert story.violations() == []
+
+
+@pytest.mark.parametrize(("completions", "overbooked"), [(1, False), (2, True)])
+def test_a_pod_that_has_succeeded_gives_its_quota_back_unless_another_follows(story, completions, overbooked):
+    story.run("two", "n2")
+    story.write("Job", "old", spec={"completions": completions}, status={"succeeded": 1})
+    story.run("three", "n3")
+    assert ("queue a is overbooked" in story.violations()) == overbooked
 
 
 BAD = {
