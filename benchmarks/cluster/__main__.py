@@ -1,7 +1,7 @@
 """Time a controller of Kueue's CRDs on a real API server. Exits with 1 if a node is overbooked or a phase times out.
 
 load        submit, intake, fill, refill, hero and drain, with writes per job and the webhooks' latency
-cold-start  fill the fleet, restart the controller, and time its first start
+cold-start  fill the fleet, and time the first start after a restart, and after a standby has taken over
 soak        pass jobs through and delete them, and report memory along the way
 dashboard   with 10,000 jobs waiting, time each page in a browser, and admission with the pages closed and open
 """

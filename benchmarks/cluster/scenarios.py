@@ -3,6 +3,7 @@
 import asyncio
 import math
 import random
+import signal
 import statistics
 import time
 from collections.abc import Awaitable, Callable
@@ -14,6 +15,7 @@ from benchmarks.cluster.subject import OwnSubject
 
 _SUBMITS, _REFILLS, _SOAK_SAMPLES = 30, 10, 20
 _REHEARSAL_GAP = 0.05
+_STANDBY_SECONDS = 20
 
 
 async def load(driver: Driver) -> None:
@@ -28,7 +30,7 @@ async def load(driver: Driver) -> None:
 
 
 async def cold_start(driver: Driver) -> None:
-    for step in (intake, fill, restart):
+    for step in (intake, fill, restart, failover):
         async with driver.phase(step.__name__):
             await step(driver)
 
@@ -150,6 +152,21 @@ async def restart(driver: Driver) -> None:
     driver.figures["cold_start_s"] = round(await _until_a_start(driver, asyncio.to_thread(subject.start)), 2)
     await driver.tracker.quiet(3)
     driver.figures["stopped_by_restart"] = driver.tracker.stops
+
+
+async def failover(driver: Driver) -> None:
+    """With a warm standby: the leader is killed or paused, and a node is freed -> a Job starts."""
+    subject = driver.subject
+    assert isinstance(subject, OwnSubject)
+    for how in (signal.SIGKILL, signal.SIGSTOP):
+        subject.add_standby()
+        await asyncio.sleep(_STANDBY_SECONDS)
+        subject.fail_over(how)
+        seconds = await _until_a_start(driver, driver.complete(_whole_node_jobs(driver)[0]))
+        driver.figures[f"after_{how.name.lower()}_s"] = round(seconds, 2)
+        subject.remove_deposed()
+        await driver.tracker.quiet(3)
+    driver.figures["stopped_by_failover"] = driver.tracker.stops
 
 
 def _whole_node_jobs(driver: Driver) -> list[str]:

@@ -28,21 +28,37 @@ class Subject:
 
 
 class OwnSubject(Subject):
-    """One that we start, and so can start again."""
+    """One that we start, and so can start again, or twice."""
 
     def __init__(self, plane: ControlPlane, command: Sequence[str], environment: dict[str, str]) -> None:
         self.plane = plane
         self._command = command
         self._environment = environment
+        self._name, self._spare_name = "controller", "replica"
         self.start()
 
     def start(self) -> None:
         self._stopped = False
-        self._process = psutil.Process(self.plane.processes.start("controller", self._command, self._environment))
+        self._process = self._launch(self._name)
 
     def stop(self) -> None:
         self._stopped = True
-        self.plane.processes.stop("controller", signal.SIGTERM)
+        self.plane.processes.stop(self._name, signal.SIGTERM)
+
+    def add_standby(self) -> None:
+        self._standby = self._launch(self._spare_name)
+
+    def fail_over(self, how: signal.Signals) -> None:
+        """Signal the leader. The standby is the subject from now on."""
+        leader, self._process = self._process, self._standby
+        self._name, self._spare_name = self._spare_name, self._name
+        leader.send_signal(how)
+
+    def remove_deposed(self) -> None:
+        self.plane.processes.stop(self._spare_name)
 
     def alive(self) -> bool:
         return self._stopped or super().alive()
+
+    def _launch(self, name: str) -> psutil.Process:
+        return psutil.Process(self.plane.processes.start(name, self._command, self._environment))
