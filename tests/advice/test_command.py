@@ -41,6 +41,7 @@ def test_a_short_history_gets_its_causes_but_no_verdict(day):
     assert report["waiting"]["main_cause"] == "shortage"
 
 
+@pytest.mark.slow
 def test_a_sacct_export_is_held_against_its_own_start_times(tmp_path):
     close = advise(sacct(tmp_path / "sacct.txt", wait=60), *FLEET)
     assert (close["verdict"]["action"], close["match"]["jobs"]) == ("keep", 70)
@@ -79,6 +80,7 @@ def test_jobs_that_still_wait_are_demand_too(tmp_path):
     assert advise("--history", path)["trace"]["jobs"] == before + 2
 
 
+@pytest.mark.slow
 def test_a_request_for_nodes_is_replayed_and_priced(tmp_path):
     # Each morning three jobs take a whole node for an hour, so on two nodes one of them waits that long.
     path = tmp_path / "jobs.csv"
@@ -104,6 +106,7 @@ def test_no_time_is_no_verdict(day, tmp_path):
     assert (report["waiting"], report["finished"]) == (None, False)
 
 
+@pytest.mark.slow
 def test_a_target_that_no_fleet_meets_is_no_reason_to_buy(tmp_path):
     path = tmp_path / "jobs.csv"
     path.write_text("\n".join(["submit,duration,gpus,deadline", *(f"{n}0000,900,8,{n}0100" for n in range(1, 62))]))

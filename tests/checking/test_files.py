@@ -128,6 +128,7 @@ def test_a_folder_may_hold_other_yaml_but_a_named_file_may_not(tmp_path):
         report.of_files([tmp_path / "values.yaml"], "default", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("text", "status"), [(FLEET, 0), (ROLE + BINDING, 1), ("a: [", 2)])
 def test_the_command_reads_standard_input(text, status):
     command = [sys.executable, "-m", "vez", "check", "--json", "-f", "-"]

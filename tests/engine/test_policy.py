@@ -274,6 +274,7 @@ def play(world, jobs, hours):
         world.finish(key)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trick", "points_gained"),
     [((0.25, 0.25, ["q"]), 12), ((1, 0.01, ["q"]), 0), ((1, 1, ["q", "q2"]), 0)],

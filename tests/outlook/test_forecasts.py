@@ -198,6 +198,7 @@ def test_where_durations_are_as_declared_and_nothing_arrives_the_forecast_is_wha
     assert expected == pytest.approx({key: began[key] for key in expected}, abs=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_any_cluster_gets_an_answer_for_each_job_and_its_snapshot_is_left_alone(seed):
     world = RandomWorld(seed)

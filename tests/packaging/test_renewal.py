@@ -9,6 +9,7 @@ from vez.controller.endpoint.renewal import LIFETIME, advance
 HOSTS, NOW, DAY = ["vez-webhook.vez-system.svc"], 2e9, 86400
 
 
+@pytest.mark.slow
 def test_what_is_presented_was_trusted_before_and_never_expires():
     files, renewals = advance({}, HOSTS, NOW, 0), 0
     for day in range(0, 1500, 10):

@@ -20,6 +20,7 @@ def check(seed, folder):
 SEEDS = int(os.environ.get("VEZ_PLAN_SEEDS", "45"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_it_agrees_with_exhaustive_search(seed, tmp_path):
     check(seed, tmp_path)

@@ -17,6 +17,7 @@ def render(**results):
     return page.render(comparison.rank(results))
 
 
+@pytest.mark.slow
 def test_one_file_plots_every_result_against_the_rate(tmp_path):
     paths = save(tmp_path, dear=measured(price=3), cheap=measured(price=1), wrong=measured(0))
     assert vez("rank", *paths, "--peak", 25, "--html", tmp_path / "report.html").returncode == 0

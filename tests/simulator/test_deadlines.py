@@ -43,6 +43,7 @@ def test_four_jobs_on_four_gpus_are_all_in_time_only_under_the_policy(four, poli
     assert [report[key] for key in ("finished", "deadlines", "missed_deadlines", "evictions")] == [4, 4, missed, 0]
 
 
+@pytest.mark.slow
 def test_a_comparison_shows_the_missed_deadlines(four, tmp_path):
     done = vez("compare", four, *ONE_NODE, "--rung", "topology", "--rung", "vez", "--html", tmp_path / "page.html")
     rows = [line.split()[2:] for line in done.stdout.splitlines() if "Missed deadlines" in line]

@@ -21,6 +21,7 @@ def spans(schedule):
     return [(run.job.name, run.start, run.end) for run in schedule.runs]
 
 
+@pytest.mark.slow
 @every_mode
 @pytest.mark.parametrize("seed", [1, 2])
 def test_the_engine_cannot_see_the_future(policy, preempt, seed):
