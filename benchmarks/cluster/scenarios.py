@@ -8,7 +8,7 @@ import statistics
 import time
 from collections.abc import Awaitable, Callable
 
-from benchmarks.cluster import manifests, metrics
+from benchmarks.cluster import manifests, metrics, webhook
 from benchmarks.cluster.driver import Driver
 from benchmarks.cluster.manifests import NODE_GPUS, Job, Json
 from benchmarks.cluster.subject import OwnSubject
@@ -93,20 +93,25 @@ async def fill(driver: Driver) -> None:
     """The hold is lifted -> 95% of the GPUs are taken. Dry runs meanwhile give the webhooks something to answer."""
     tracker, goal = driver.tracker, 0.95 * driver.nodes * NODE_GPUS
     calls_before, starts_before = metrics.webhook_calls(await metrics.read(driver.client)), tracker.starts
-    filling = asyncio.create_task(_time(driver, driver.set_stop_policy("None"), lambda: tracker.running_gpus >= goal))
-    rehearsals = []
-    while not filling.done():
-        rehearsals.append(asyncio.create_task(driver.rehearse()))
-        await asyncio.wait([filling], timeout=_REHEARSAL_GAP)
-    driver.figures["fill_per_s"] = round((tracker.starts - starts_before) / filling.result(), 1)
-    round_trips = sorted(await asyncio.gather(*rehearsals))
+    rehearsals, answers = [], []
+    async with webhook.caller(driver.client, Job("rehearsal").manifest(driver.policy)) as call:
+        lift = driver.set_stop_policy("None")
+        filling = asyncio.create_task(_time(driver, lift, lambda: tracker.running_gpus >= goal))
+        while not filling.done():
+            rehearsals.append(asyncio.create_task(driver.rehearse()))
+            if call:
+                answers.append(asyncio.ensure_future(call()))
+            await asyncio.wait([filling], timeout=_REHEARSAL_GAP)
+        driver.figures["fill_per_s"] = round((tracker.starts - starts_before) / filling.result(), 1)
+        round_trips, direct = await asyncio.gather(*rehearsals), await asyncio.gather(*answers)
     calls = metrics.webhook_calls(await metrics.read(driver.client)) - calls_before
     bound = metrics.percentile_bound(calls, 0.99)
     driver.figures["webhook"] = {
         "calls": calls[math.inf],
+        "direct_p99_ms": _p99_ms(direct) if direct else None,
         "p99_at_most_ms": bound and round(1000 * bound),
         # The API server's buckets jump from 100 to 500 ms. The whole request, as we saw it, is a second bound.
-        "round_trip_p99_ms": round(1000 * round_trips[math.ceil(0.99 * len(round_trips)) - 1]),
+        "round_trip_p99_ms": _p99_ms(round_trips),
     }
     await tracker.quiet(3)
 
@@ -188,3 +193,7 @@ async def _time(driver: Driver, action: Awaitable[object], reached: Callable[[],
 
 def _spread(seconds: list[float]) -> Json:
     return {"median": round(1000 * statistics.median(seconds), 1), "max": round(1000 * max(seconds), 1)}
+
+
+def _p99_ms(seconds: list[float]) -> int:
+    return round(1000 * sorted(seconds)[math.ceil(0.99 * len(seconds)) - 1])
