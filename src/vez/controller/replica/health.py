@@ -38,7 +38,10 @@ class Probes:
         """For the webhooks. No admission is answered from half a mirror, and no connection is kept past the end."""
         if request.path != conversion.PATH:
             await self.synced.wait()
-        response = await handler(request)
+        try:
+            response = await handler(request)
+        except ConnectionResetError:  # The API server died or gave up, which aiohttp would log as our error.
+            raise web.HTTPBadRequest(text="the body was cut off") from None
         if self.stopping:
             response.force_close()
         return response
