@@ -92,9 +92,11 @@ class Audit:
                 continue
             each = gpus(job["spec"]["template"])
             queues[admission(workload)["clusterQueue"]] += each * pods_left(job)
-            placed = admission(workload)["podSetAssignments"][0]["topologyAssignment"]
-            for values, pods in from_dict(placed, TopologyAssignment).domains():
-                nodes[values[-1]] += each * pods
+            if placed := admission(workload)["podSetAssignments"][0].get("topologyAssignment"):
+                for values, pods in from_dict(placed, TopologyAssignment).domains():
+                    nodes[values[-1]] += each * pods
+            elif pods_left(job):
+                yield f"{name} runs without a placement"
         yield from over("queue {} is overbooked", queues, self._limits.queue)
         yield from over("the cohort is overbooked", {"": queues.total()}, self._limits.cohort)
         yield from over("node {} is overbooked by jobs", nodes, self._limits.node)

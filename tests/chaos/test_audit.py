@@ -10,6 +10,7 @@ from vez.api import names
 from vez.sandbox.fleet import GPU, HOSTNAME
 
 POD = {"containers": [{"resources": {"limits": {GPU: "8"}}}]}
+UNPLACED = {"admission": {"clusterQueue": "a", "podSetAssignments": [{"count": 0}]}}
 
 
 class Story:
@@ -108,7 +109,15 @@ def test_a_pod_that_has_succeeded_gives_its_quota_back_unless_another_follows(st
     assert ("queue a is overbooked" in story.violations()) == overbooked
 
 
+def test_a_job_that_was_evicted_as_its_last_pod_succeeded_needs_no_nodes_to_complete(story):
+    story.write("Job", "old", status={"succeeded": 1})
+    story.write("Workload", "old", status=UNPLACED)
+    story.complete("old")
+    assert story.violations() == []
+
+
 BAD = {
+    "old runs without a placement": lambda s: s.write("Workload", "old", status=UNPLACED),
     "node n1 is overbooked by jobs": lambda s: s.run("new", "n1"),
     "node n1 is overbooked by pods": lambda s: (
         s.submit("new", priority=1),
