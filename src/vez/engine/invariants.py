@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from typing import TypeVar
 
 from vez.engine.admission.nomination import Attempt
@@ -17,7 +18,7 @@ from vez.engine.scheduler.context import SchedulerContext
 from vez.engine.scheduler.lifecycle import WorkloadLifecycle
 from vez.engine.scheduler.store import WorkloadStore
 from vez.engine.types.checking import same
-from vez.engine.types.gauges import EMPTY, VACATED, NodeView
+from vez.engine.types.gauges import CURRENT, EMPTY, VACATED, NodeView
 from vez.engine.types.states import State
 
 _Key = TypeVar("_Key")
@@ -37,6 +38,7 @@ def check(context: SchedulerContext, lifecycle: WorkloadLifecycle, store: Worklo
         queued = workload.state in (State.PENDING, State.CLAIMING)
         same(f"{workload.key} is queued", queued, not (workload.holds_quota or store.obstacle(workload)))
     _check_quota(cache, allocated)
+    _check_stopping(cache)
     _check_local_queues(cache, workloads)
     _check_nodes(cache.nodes, allocated)
     for flavor in cache.catalog.flavors.values():
@@ -89,6 +91,21 @@ def _check_quota(cache: ClusterCache, allocated: list[WorkloadInfo]) -> None:
         same(f"evictable in {node.name}", kept, held)
     for cohort in catalog.cohorts.values():
         same(f"usage of {cohort.name}", _nonzero(cohort.usage), _total(child.overflow() for child in cohort.children))
+
+
+def _check_stopping(cache: ClusterCache) -> None:
+    """Counting the stopping workloads as gone gives the same as taking each of them out."""
+    catalog, stopping = cache.catalog, cache.allocations.stopping
+    owners, nodes = [*catalog.queues.values(), *catalog.cohorts.values()], cache.nodes.by_name.values()
+    with ExitStack() as blocks:
+        for root in {owner.root for owner in owners}:
+            blocks.enter_context(root.without_stopping())
+        usage = [(_nonzero(each.usage), each.share()) for each in owners]
+    free = [_nonzero(node.free_under(CURRENT, stopping_gone=True)) for node in nodes]
+    with Transaction() as trial:
+        trial.remove_all(stopping.workloads)
+        same("usage without the stopping", usage, [(_nonzero(each.usage), each.share()) for each in owners])
+        same("free without the stopping", free, [_nonzero(node.free) for node in nodes])
 
 
 def _check_local_queues(cache: ClusterCache, workloads: list[WorkloadInfo]) -> None:

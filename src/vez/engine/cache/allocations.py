@@ -3,8 +3,8 @@
 from vez.api.names import HOSTNAME_LABEL
 from vez.engine.cache.catalog import Catalog
 from vez.engine.cache.nodes import NodeCache, NodeInfo, PodInfo, add, footprint
-from vez.engine.cache.queues import ClusterQueueInfo
 from vez.engine.cache.running import RunningWorkloads
+from vez.engine.cache.stopping import StoppingWorkloads
 from vez.engine.cache.workload import Allocation, NodeAssignment, WorkloadInfo
 from vez.engine.types.spec import Amounts, PodSetAdmission, Usage, WorkloadAdmission, WorkloadRequest
 
@@ -14,15 +14,12 @@ class AllocationCache:
 
     def __init__(self, nodes: NodeCache, catalog: Catalog) -> None:
         self.running = RunningWorkloads()
-        self.evicting: dict[WorkloadInfo, None] = {}
+        self.stopping = StoppingWorkloads()
+        self.evicting = self.stopping.workloads
         self.claims: dict[WorkloadInfo, set[WorkloadInfo]] = {}
         """Each preemptor that has a claim, and the victims that it still waits for."""
         self._nodes = nodes
         self._catalog = catalog
-
-    def evicting_near(self, queue: ClusterQueueInfo) -> list[WorkloadInfo]:
-        """The workloads that are being evicted, and whose quota or nodes the queue could then use."""
-        return [w for w in self.evicting if w.allocation.queue.root is queue.root or w.allocation.is_on_nodes_of(queue)]
 
     def count_running(self, workload: WorkloadInfo, sign: int) -> None:
         """Add the workload to `running`, or with a negative sign remove it."""
@@ -106,6 +103,8 @@ class AllocationCache:
                 for node, pods in ((old.node, -1), (pod.node, 1)):
                     node.take(old.amounts, pods)
                     add(node.allocated.setdefault(workload.key, {}), old.amounts, pods)
+                    if workload in self.evicting:
+                        node.count_stopping(old.amounts, pods)
                 return old.node
         return None
 

@@ -175,7 +175,7 @@ class Catalog:
         """The cohort of that name, made if need be. None if the name is empty, or if its parents form a cycle."""
         if name and name not in self.cohorts and not self._has_no_root(name):
             cohort = self.cohorts[name] = former.get(name) or QuotaNode(name)
-            cohort.children, cohort.usage, cohort.evictable = [], {}, {}
+            cohort.children, cohort.usage, cohort.evictable, cohort.stopping = [], {}, {}, {}
             parent, cohort.quotas, cohort.weight = self._cohort_specs.get(name, ("", {}, 1.0))
             cohort.parent = self._cohort(parent, former)
             if cohort.parent:

@@ -18,4 +18,4 @@ class ClusterCache:
         self.catalog = Catalog(self.nodes, usage_ordering=config.admission_fair_sharing is not None)
         self.workloads: dict[str, WorkloadInfo] = {}
         self.allocations = AllocationCache(self.nodes, self.catalog)
-        self.neighbours = Neighbours(self.nodes, self.workloads, self.catalog.labels_of)
+        self.neighbours = Neighbours(self.nodes, self.workloads, self.allocations.stopping, self.catalog.labels_of)

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from vez.api.meta import LabelSelectorRequirement
 from vez.engine.cache.nodes import NodeCache, NodeInfo
+from vez.engine.cache.stopping import StoppingWorkloads
 from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.types.states import State
 from vez.engine.types.traits import AffinityTerm, HostPort, PodSelector, Traits
@@ -68,6 +69,7 @@ class Neighbours:
         self,
         nodes: NodeCache,
         workloads: Mapping[str, WorkloadInfo],
+        stopping: StoppingWorkloads,
         namespace_labels: Callable[[str], Mapping[str, str]],
     ) -> None:
         self.nodes = nodes
@@ -75,6 +77,7 @@ class Neighbours:
         self.keys: set[str] = set()
         """The labels that any selector has read."""
         self._workloads = workloads
+        self._stopping = stopping
         self._namespace_labels = namespace_labels
         self._by_label: dict[str, dict[str, Members]] = {}
         self._by_port: dict[int, Members] = {}
@@ -180,7 +183,8 @@ class Neighbours:
         for member in members:
             owner = self.owner(member)
             if owner and _is_allocated(owner):
-                absent = scope.empty or owner.key == scope.without or not owner.allocation.counted
+                gone = not owner.allocation.counted or self._stopping.is_gone(owner)
+                absent = scope.empty or owner.key == scope.without or gone
                 if absent or (staying and owner.state is not State.ADMITTED):
                     continue
                 for each in () if isinstance(member, str) else owner.allocation.nodes:
@@ -194,7 +198,7 @@ class Neighbours:
         return counts
 
     def check(self) -> None:
-        fresh = Neighbours(self.nodes, self._workloads, self._namespace_labels)
+        fresh = Neighbours(self.nodes, self._workloads, self._stopping, self._namespace_labels)
         for key, pod in self.nodes.pods.items():
             fresh.put(key, pod.traits)
         for key, workload in self._workloads.items():

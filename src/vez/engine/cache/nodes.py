@@ -73,6 +73,8 @@ class NodeInfo:
     """What would be free if every workload left: allocatable, less what pods use beyond any allocation."""
     free: Vector = field(default_factory=dict)
     """The capacity, less all allocations."""
+    stopping: Vector = field(default_factory=dict)
+    """The part of the allocations that belongs to workloads which are being evicted."""
     limits: dict[int, Vector] = field(default_factory=dict)
     """For the bit of each limit on this node, the most that counts as free in a `NodeView` with that bit."""
     allocated: dict[str, Vector] = field(default_factory=dict)
@@ -97,9 +99,23 @@ class NodeInfo:
         for tree, leaf in self.trees.items():
             tree.touch(leaf)
 
-    def free_under(self, view: NodeView) -> Vector:
+    def count_stopping(self, amounts: Amounts, pods: int) -> None:
+        add(self.stopping, amounts, pods)
+        if not any(self.stopping.values()):
+            self.stopping = {}
+        self.touch()
+
+    def touch(self) -> None:
+        """Tell the node's trees that something here has changed."""
+        for tree, leaf in self.trees.items():
+            tree.touch(leaf)
+
+    def free_under(self, view: NodeView, stopping_gone: bool = False) -> Vector:
         """What is free, capped by each limit whose bit is in the view."""
         free = self.free
+        if stopping_gone and self.stopping:
+            free = dict(free)
+            add(free, self.stopping.items())
         for bit, limit in self.limits.items():
             if bit & view:
                 free = {resource: min(amount, limit.get(resource, 0)) for resource, amount in free.items()}
@@ -207,8 +223,7 @@ class NodeCache:
                 node.limits[bit] = limit
             elif node.limits.pop(bit) is not None and not node.limits:
                 del self.limited[node]
-            for tree, leaf in node.trees.items():
-                tree.touch(leaf)
+            node.touch()
 
     def put_pod(self, key: str, pod: PodInfo) -> None:
         self.pods[key] = pod.node.pods[key] = pod

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import repeat
 from operator import lt
 from typing import NamedTuple
@@ -77,6 +78,8 @@ class QuotaNode:
 
         self.evictable: dict[FlavorResource, dict[int, int]] = {}
         """The quota held at or below this node, by priority. Workloads that are being evicted are left out."""
+        self.stopping: Usage = {}
+        """By how much the usage falls once the workloads that are being evicted have stopped. Zeros are left out."""
 
         self.parent: QuotaNode | None = None
         self.children: list[QuotaNode] = []
@@ -89,6 +92,10 @@ class QuotaNode:
         self._ceiling: Usage = {}
         self._lendable: dict[str, int] = {}
         self._borrowing: _Borrowing | None = None
+        self._later: tuple[Usage, _Borrowing | None] | None = None
+        """The usage without what is stopping, and what follows from it. Like `_borrowing`, a change drops it."""
+        self._with_stopping: dict[QuotaNode, None] = {}
+        """In a root, the nodes of its tree that have anything `stopping`."""
         self._least: dict[FlavorResource, Usage] = {}
         """For each quota, amounts that no workload which has held it here was below."""
 
@@ -96,9 +103,9 @@ class QuotaNode:
         """Derive every figure of this subtree, after its shape or its quotas changed."""
         self.root = self.parent.root if self.parent else self
         self.total = {key: quota.nominal for key, quota in self.quotas.items()}
-        self._lendable, self._borrowing = {}, None
+        self._lendable, self._borrowing, self._later, self._with_stopping = {}, None, None, {}
         if self.children:
-            self.usage, self.evictable = {}, {}
+            self.usage, self.evictable, self.stopping = {}, {}, {}
         for child in self.children:
             child.sum_up()
             for key, levels in child.evictable.items():
@@ -107,6 +114,11 @@ class QuotaNode:
                 self.total[key] = self.total.get(key, 0) + amount - child._kept.get(key, 0)
             for key, amount in child.overflow().items():
                 self.usage[key] = self.usage.get(key, 0) + amount
+            for key in child.stopping:
+                if amount := child._stopping_overflow(key):
+                    self.stopping[key] = self.stopping.get(key, 0) + amount
+        if self.stopping:
+            self.root._with_stopping[self] = None
         self.height = max((child.height + 1 for child in self.children), default=0)
         self._kept, self._ceiling = {}, {}
         for key, quota in self.quotas.items():
@@ -129,10 +141,49 @@ class QuotaNode:
             change = sign * amount
             while node and change:
                 before = node.usage.get(key, 0)
-                node.usage[key], node._borrowing = before + change, None
+                node.usage[key] = before + change
+                node._borrowing = node._later = None
                 if kept := node._kept.get(key):
-                    change = max(before + change, kept) - max(before, kept)
+                    change = node._pass_up(key, before, kept)
                 node = node.parent
+
+    def _pass_up(self, key: FlavorResource, before: int, kept: int) -> int:
+        """After a change under a lending limit, the change in the overflow. That of the stopping part may differ."""
+        after = self.usage[key]
+        change = max(after, kept) - max(before, kept)
+        if self.parent and (stopping := self.stopping.get(key)):
+            self.parent.count_stopping(key, change - max(after - stopping, kept) + max(before - stopping, kept))
+        return change
+
+    def count_stopping(self, key: FlavorResource, change: int) -> None:
+        node: QuotaNode | None = self
+        while node and change:
+            before = node._stopping_overflow(key)
+            if stopping := node.stopping.pop(key, 0) + change:
+                node.stopping[key], self.root._with_stopping[node] = stopping, None
+            elif not node.stopping:
+                del self.root._with_stopping[node]
+            node._later, change = None, node._stopping_overflow(key) - before
+            node = node.parent
+
+    def _stopping_overflow(self, key: FlavorResource) -> int:
+        stopping, kept = self.stopping.get(key, 0), self._kept.get(key)
+        return min(stopping, max(0, self.usage.get(key, 0) - kept)) if kept else stopping
+
+    @contextmanager
+    def without_stopping(self) -> Iterator[None]:
+        """Within the block, every node under this root has the usage that it will have once nothing is stopping."""
+        present = [(node, node.usage, node._borrowing, node.stopping) for node in self._with_stopping]
+        nothing: Usage = {}
+        for node, usage, _, stopping in present:
+            later = node._later or ({key: used - stopping.get(key, 0) for key, used in usage.items()}, None)
+            (node.usage, node._borrowing), node.stopping = later, nothing
+        try:
+            yield
+        finally:
+            for node, usage, borrowing, stopping in present:
+                node._later = node.usage, node._borrowing
+                node.usage, node._borrowing, node.stopping = usage, borrowing, stopping
 
     def count_evictable(self, priority: int, usage: Usage, sign: int) -> None:
         node: QuotaNode | None = self
@@ -153,7 +204,7 @@ class QuotaNode:
         if known is None or any(map(lt, map(usage.get, known, repeat(0)), known.values())):
             amounts = usage if known is None else known
             self._least[key] = {each: min(amount, usage.get(each, 0)) for each, amount in amounts.items()}
-            self._borrowing = None
+            self._borrowing = self._later = None
             if self.parent:
                 self.parent._lower_least(key, {} if self._kept else self._least[key])
 

@@ -43,7 +43,10 @@ class TopologyTree(DomainTree):
         self._limited = limited
         self._columns: dict[str, int] = {}
         """The resources that some pod has asked for, each with its position in the indexes."""
-        self._views: dict[NodeView, _View] = {}
+        self.stopping_gone = False
+        """Whether the answers leave out the workloads that are being evicted. `StoppingWorkloads.gone` sets this."""
+        self._views: tuple[dict[NodeView, _View], ...] = {}, {}
+        """By `stopping_gone`."""
         self._gauges: WeakValueDictionary[tuple[PodShape, int], Gauge] = WeakValueDictionary()
         self._changed: list[int] = []
         self._capacity_changed: list[int] = []
@@ -66,7 +69,7 @@ class TopologyTree(DomainTree):
 
     def room(self, shape: PodShape, view: NodeView) -> DomainCapacity:
         """How many such pods fit in each domain. The answers hold until a node changes."""
-        known = self._views.get(view)
+        known = self._views[self.stopping_gone].get(view)
         if known is None or (room := known.rooms.get(shape)) is None:
             return self._new_room(shape, view)
         if known.seen < len(known.log):
@@ -77,7 +80,7 @@ class TopologyTree(DomainTree):
 
     def rooms(self) -> list[tuple[PodShape, NodeView]]:
         """The counts that are kept."""
-        return [(shape, view) for view, known in self._views.items() for shape in known.rooms]
+        return [(shape, view) for view, known in self._views[self.stopping_gone].items() for shape in known.rooms]
 
     def touch(self, leaf: int, capacity_changed: bool = False) -> None:
         self._changed.append(leaf)
@@ -88,13 +91,14 @@ class TopologyTree(DomainTree):
 
     def taints_changed(self) -> None:
         super().taints_changed()
-        for known in self._views.values():
-            known.rooms = {}
+        for views in self._views:
+            for known in views.values():
+                known.rooms = {}
 
     def _new_room(self, shape: PodShape, view: NodeView) -> DomainCapacity:
         for resource, _ in shape.amounts:
             if resource not in self._columns:
-                self._columns[resource], self._views = len(self._columns), {}
+                self._columns[resource], self._views = len(self._columns), ({}, {})
         known, needs = self._view(view), [(self._columns[name], amount) for name, amount in shape.amounts]
         if len(known.rooms) > _MAX_SHAPES:
             known.rooms = {}
@@ -102,21 +106,27 @@ class TopologyTree(DomainTree):
         return room
 
     def _view(self, view: NodeView) -> _View:
-        if view not in self._views:
-            if view in _READERS:
-                index = FreeIndex(self.nodes, tuple(self._columns), _READERS[view])
+        views = self._views[self.stopping_gone]
+        if view not in views:
+            read = partial(NodeInfo.free_under, view=view, stopping_gone=self.stopping_gone)
+            if view <= CURRENT:
+                read_all = read if view == CURRENT and self.stopping_gone else _READERS[view]
+                index = FreeIndex(self.nodes, tuple(self._columns), read_all)
             else:  # A view with limits differs from the current one only on the nodes that have a limit.
-                index = self._view(CURRENT).index.copy(lambda node: node.free_under(view) if node.limits else node.free)
+                index = self._view(CURRENT).index.copy(read)
                 index.update(node.trees[self] for node in self._limited if self in node.trees)
             log = self._capacity_changed if view < CURRENT else self._changed
-            self._views[view] = _View(index, log, len(log))
-        _catch_up(self._views[view])
-        return self._views[view]
+            views[view] = _View(index, log, len(log))
+        _catch_up(views[view])
+        return views[view]
 
     def _start_new_log(self) -> None:
-        """Views with limits come and go, so those that nobody has used during a whole log are dropped."""
-        self._views = {view: known for view, known in self._views.items() if known.seen or view <= CURRENT}
-        for known in self._views.values():
+        """Limits and evictions come and go, so their views are dropped if nobody has used them during a whole log."""
+        self._views = tuple(
+            {view: known for view, known in views.items() if known.seen or view < CURRENT or not (view or later)}
+            for later, views in enumerate(self._views)
+        )
+        for known in (known for views in self._views for known in views.values()):
             _catch_up(known)
             known.seen = 0
             if len(known.index.changes) > self._longest_log:

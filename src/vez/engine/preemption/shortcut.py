@@ -12,6 +12,7 @@ from vez.engine.cache.transaction import Transaction
 from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.placement.search import PlacementRequest
 from vez.engine.preemption.search import VictimSearch
+from vez.engine.types.gauges import CURRENT
 
 
 def is_hopeless(search: VictimSearch) -> bool:
@@ -74,6 +75,6 @@ def _making_room(request: PlacementRequest, candidates: Iterable[WorkloadInfo]) 
 
 
 def _lacking_for_one_more(node: NodeInfo, request: PlacementRequest) -> Vector:
-    free = node.free
+    free = node.free_under(CURRENT, stopping_gone=True)
     pods = max(0, min([free.get(name, 0) // amount for name, amount in request.amounts])) + 1
     return {name: pods * amount - free.get(name, 0) for name, amount in request.amounts}

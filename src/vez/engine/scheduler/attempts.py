@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from vez.engine.admission.nomination import Attempt, Nomination
+from vez.engine.cache.stopping import departures
 from vez.engine.cache.transaction import Transaction
 from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.framework import Plugin, Proceed, VictimPolicy
@@ -17,7 +18,7 @@ class Attempts:
         self._plugins = context.plugins
         self._pending = context.pending
         self._nominator = context.nominator
-        self._allocations = context.cache.allocations
+        self._stopping = context.cache.allocations.stopping
         self._through_plugins: Proceed = self._within_limits
         for plugin in reversed(self._plugins.having[Plugin.nominate]):
             self._through_plugins = partial(plugin.nominate, proceed=self._through_plugins)
@@ -41,8 +42,10 @@ class Attempts:
             return nomination.fits()
         if any(victim.state is not State.ADMITTED for victim in nomination.victims):
             return False
-        with Transaction() as trial:
-            trial.remove_all([*self._allocations.evicting_near(nomination.queue), *nomination.victims])
+        assert nomination.allocation
+        with self._stopping.gone(nomination.queue), Transaction() as trial:
+            trial.place(departures(each.node for each in nomination.allocation.nodes))
+            trial.remove_all(nomination.victims)
             return nomination.fits()
 
     def still_permitted(self, nomination: Nomination) -> bool:
@@ -67,10 +70,9 @@ class Attempts:
 
     def _as_if_evicted_had_left(self, attempt: Attempt) -> Nomination:
         """Count those who are being evicted as gone, so that nobody is evicted for room that is coming anyway."""
-        if not (self._allocations.evicting and attempt.victim_rules):
+        if not (self._stopping.workloads and attempt.victim_rules):
             return self._nominator.nominate(attempt)
-        with Transaction() as trial:
-            trial.remove_all(self._allocations.evicting_near(attempt.eq_class.queue))
+        with self._stopping.gone(attempt.eq_class.queue):
             nomination = self._nominator.nominate(attempt)
         if nomination.allocation and not nomination.victims and not nomination.fits():
             at_once = self._nominator.nominate(attempt.without_evicting())
@@ -85,8 +87,8 @@ class Attempts:
         others = {victim.allocation.queue for victim in nomination.victims} - {queue}
         if not others:
             return False
-        with Transaction() as trial:
-            trial.remove_all([*self._allocations.evicting_near(queue), *nomination.victims])
+        with self._stopping.gone(queue), Transaction() as trial:
+            trial.remove_all(nomination.victims)
             trial.charge(queue, assignment.quota)
             owner = next((node for node in queue.lineage() if not node.borrows_any(assignment.contested)), queue.root)
         return any(owner not in other.lineage() for other in others)

@@ -44,6 +44,8 @@ class WorkloadLifecycle:
         self._allocations = context.cache.allocations
         self._events = context.events
         self._admissions = count()
+        self._awaited_by: dict[WorkloadInfo, dict[WorkloadInfo, None]] = {}
+        """For each victim, the preemptors whose claims wait for it."""
 
     # Waiting
 
@@ -92,7 +94,9 @@ class WorkloadLifecycle:
         inputs = {victim: self._preemption_inputs(nomination, victim) for victim in victims}
         workload.allocation = nomination.allocation
         self._transition(workload, WorkloadEvent.CLAIMED)
-        self._allocations.claims[workload].update(victims or self._allocations.evicting_near(queue))
+        for victim in victims or self._allocations.stopping.near(queue):
+            self._allocations.claims[workload].add(victim)
+            self._awaited_by.setdefault(victim, {})[workload] = None
         for victim, reason in victims.items():
             preemption = Preemption(reason, workload.key, queue.path, victim.allocation.queue.path, inputs[victim])
             self.evict(victim, "Preempted", preemption)
@@ -166,11 +170,12 @@ class WorkloadLifecycle:
                 plugin.dequeued(workload)
         elif before is State.CLAIMING:
             allocations.count_claim(workload, -1)
-            del allocations.claims[workload]
+            for victim in allocations.claims.pop(workload):
+                del self._awaited_by[victim][workload]
         elif before is State.ADMITTED:
             allocations.count_running(workload, -1)
         elif before is State.EVICTING:
-            del allocations.evicting[workload]
+            allocations.stopping.count(workload, -1)
         if before in HOLDING_QUOTA and after not in HOLDING_QUOTA:
             allocations.count_quota(workload, -1)
             allocations.forget_pods(workload, allocations.leave_nodes(workload), evicted=before is not State.ADMITTED)
@@ -198,23 +203,29 @@ class WorkloadLifecycle:
             for plugin in plugins.having[Plugin.started]:
                 plugin.started(workload, None)
         elif after is State.EVICTING:
-            allocations.evicting[workload] = None
+            allocations.stopping.count(workload, 1)
 
     @contextmanager
     def _changing(self, workload: WorkloadInfo) -> Iterator[None]:
         """Take a workload that holds quota out of the indexes and plugins for the length of a change."""
         having = self._context.plugins.having
         previous = PreviousRun(workload.spec, workload.allocation) if workload.holds_quota else None
-        if workload.state is State.ADMITTED:
-            self._allocations.count_running(workload, -1)
+        self._index(workload, -1)
         for plugin in having[Plugin.stopped] if previous else ():
             plugin.stopped(workload)
         yield
         workload.update_size()
-        if workload.state is State.ADMITTED:
-            self._allocations.count_running(workload, 1)
+        self._index(workload, 1)
         for plugin in having[Plugin.started] if previous else ():
             plugin.started(workload, previous)
+
+    def _index(self, workload: WorkloadInfo, sign: int) -> None:
+        if workload.state is State.ADMITTED:
+            self._allocations.count_running(workload, sign)
+            for each in workload.allocation.nodes:
+                each.node.touch()  # The workload may rank elsewhere among the node's victims.
+        elif workload.state is State.EVICTING:
+            self._allocations.stopping.count(workload, sign)
 
     def _start(
         self,
@@ -230,9 +241,12 @@ class WorkloadLifecycle:
 
     def _stop_waiting_for(self, victim: WorkloadInfo) -> None:
         """If a victim is stuck, every claim is decided afresh."""
-        for claimant, victims in self._allocations.claims.items():
-            victims.discard(victim)
-            if not victims or victim.state is State.STUCK:
+        claims = self._allocations.claims
+        if victim.state is State.STUCK:
+            self.due |= dict.fromkeys(claims)
+        for claimant in self._awaited_by.pop(victim, ()):
+            claims[claimant].remove(victim)
+            if not claims[claimant]:
                 self.due[claimant] = None
 
     def _preemption_inputs(self, nomination: Nomination, victim: WorkloadInfo) -> PreemptionInputs:
