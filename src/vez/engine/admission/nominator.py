@@ -41,7 +41,7 @@ class Nominator:
             return False
         return bool(self._strategies) or all(
             any(
-                all(amount <= classic.most_by_evicting(queue, priority, key) for key, amount in quota.items() if amount)
+                all(classic.may_get_by_evicting(queue, priority, *each) for each in quota.items() if each[1])
                 for quota in (option.quota for option in need.options)
             )
             for need in eq_class.least_demand().needs

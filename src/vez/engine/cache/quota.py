@@ -215,6 +215,9 @@ class QuotaNode:
             sum(held for level, held in levels.items() if level < priority) if levels and min(levels) < priority else 0
         )
 
+    def holds_any_below(self, priority: float, key: FlavorResource) -> bool:
+        return min(self.evictable.get(key) or [math.inf]) < priority
+
     def available(self, key: FlavorResource) -> int:
         """How much more the node can use now, borrowing included. Negative after a quota was cut below its usage."""
         used = self.usage.get(key, 0)
@@ -264,7 +267,10 @@ class QuotaNode:
         return self.usage.get(key, 0) + more > self.total.get(key, 0)
 
     def borrows_any(self, keys: Iterable[FlavorResource]) -> bool:
-        return any(self.usage.get(key, 0) > self.total.get(key, 0) for key in keys)
+        for key in keys:  # noqa: SIM110 (a generator doubles the cost)
+            if self.usage.get(key, 0) > self.total.get(key, 0):
+                return True
+        return False
 
     def lender(self, key: FlavorResource, amount: int) -> QuotaNode:
         """The nearest node, itself included, whose own total has room for the amount; the root if none has."""

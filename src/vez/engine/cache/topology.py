@@ -49,6 +49,10 @@ class TopologyTree(DomainTree):
         """By `stopping_gone`."""
         self._gauges: WeakValueDictionary[tuple[PodShape, int], Gauge] = WeakValueDictionary()
         self._changed: list[int] = []
+        self._changed_before: list[int] = []
+        """The log before this one."""
+        self._changes_before = 0
+        """The length of all earlier logs."""
         self._capacity_changed: list[int] = []
         """The part of the changes that shows in the views without workloads."""
         self._longest_log = 4 * len(self.nodes) + 1024
@@ -88,6 +92,18 @@ class TopologyTree(DomainTree):
             self._capacity_changed.append(leaf)
         if len(self._changed) > self._longest_log:
             self._start_new_log()
+
+    @property
+    def changes(self) -> int:
+        """How many changes have ever been logged."""
+        return self._changes_before + len(self._changed)
+
+    def changed_since(self, changes: int) -> set[int] | None:
+        """The leaves that have changed since there were so many `changes`. None if that is too long ago to tell."""
+        start = changes - self._changes_before
+        if start >= 0:
+            return set(self._changed[start:])
+        return {*self._changed_before[start:], *self._changed} if -start <= len(self._changed_before) else None
 
     def taints_changed(self) -> None:
         super().taints_changed()
@@ -131,6 +147,7 @@ class TopologyTree(DomainTree):
             known.seen = 0
             if len(known.index.changes) > self._longest_log:
                 known.index.changes, known.rooms = [], {}
+        self._changes_before, self._changed_before = self.changes, list(self._changed)
         self._changed.clear()
         self._capacity_changed.clear()
 

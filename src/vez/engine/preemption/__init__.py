@@ -2,6 +2,7 @@
 
 - `search` has what all algorithms share: who is a candidate, their order, and the trial of evicting them.
 - `classic` chooses victims by priority and borrowing, and `fair_sharing` by share between the queues of a cohort.
+- `pools` has the queues that `classic` evicts from: borrowers, rivals and one's own.
 - `shortcut` passes over the candidates whose eviction would free no node.
 - `by_node` is a second try for a queue that takes back its own quota and needs whole nodes.
 

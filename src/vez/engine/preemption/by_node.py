@@ -11,14 +11,15 @@ from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.placement.filtered import FilteredPlacement
 from vez.engine.placement.search import Gang, PlacementRequest
 from vez.engine.placement.trial import TrialPlacement
-from vez.engine.preemption.classic import Cohorts, queues_in_cohort, still_borrows
+from vez.engine.preemption.pools import Pool, Pools
 from vez.engine.preemption.search import Victims, VictimSearch
 from vez.engine.types.gauges import EMPTY, NodeView
 
 
 def find_victims(search: VictimSearch) -> Victims:
-    borrowers, _ = queues_in_cohort(search)
-    if not (ranked := list(search.candidates(borrowers))):
+    borrowers = Pools.of(search).borrowers
+    by_usage = borrowers.ordered_by_usage()
+    if not (ranked := [each for _, each in (borrowers.of_one(by_usage) if by_usage else borrowers.by_rank())]):
         return {}
     view = search.view
     gang = max(search.gangs, key=lambda gang: gang.pods * search.preemptor.spec.pod_sets[gang.pod_set].gpus)
@@ -36,9 +37,8 @@ def find_victims(search: VictimSearch) -> Victims:
     return {}
 
 
-def _may_take(search: VictimSearch, candidate: WorkloadInfo, borrowers: Cohorts) -> bool:
-    queue = candidate.allocation.queue
-    return candidate not in search.victims and still_borrows(search, queue, borrowers[queue])
+def _may_take(search: VictimSearch, candidate: WorkloadInfo, borrowers: Pool) -> bool:
+    return candidate not in search.victims and candidate.allocation.queue in borrowers
 
 
 def _domains(
@@ -65,7 +65,7 @@ def _clear(
     view: NodeView,
     leaf: int,
     occupants: list[WorkloadInfo],
-    borrowers: Cohorts,
+    borrowers: Pool,
 ) -> bool:
     """Evict from one node whoever makes room for more pods there. Returns whether the gang then has enough.
 

@@ -8,13 +8,13 @@ from copy import copy
 from dataclasses import dataclass, field
 from heapq import merge
 from itertools import chain, islice
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import NamedTuple
 
 from vez.engine.cache.domains import members
 from vez.engine.cache.nodes import NodeInfo
-from vez.engine.cache.queues import ClusterQueueInfo
-from vez.engine.cache.running import Ranked, RunningWorkloads
+from vez.engine.cache.queues import ClusterQueueInfo, Rank
+from vez.engine.cache.running import Ranked, RunningWorkloads, rank
 from vez.engine.cache.transaction import Transaction
 from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.placement.gangs import placeable
@@ -83,13 +83,34 @@ class VictimSearch:
 
         The first to be evicted comes first. They are found one at a time, since most searches need only a few.
         """
-        if below == -math.inf or not queues:
-            return iter(())
-        levels = [level for queue in queues for level in self._levels(queue, below)]
-        ranked: Iterable[WorkloadInfo] = map(itemgetter(1), levels[0] if len(levels) == 1 else merge(*levels))
+        return map(itemgetter(1), self.ranked(queues, below))
+
+    def ranked(self, queues: Collection[ClusterQueueInfo], below: float = math.inf) -> Ranked:
+        """The `candidates`, each after its sort key. Past usage counts among those of one ClusterQueue."""
+        ranked = self.by_rank(queues, below)
         if not self.rules.order and any(queue.by_usage for queue in queues) and self._only_one_has_candidates(queues):
-            ranked = sorted(ranked, key=attrgetter("local.score"), reverse=True)
-        return filter(self._may_evict, ranked)
+            return iter(sorted([((-each.local.score, *first), each) for first, each in ranked]))
+        return ranked
+
+    def by_rank(self, queues: Iterable[ClusterQueueInfo], below: float = math.inf) -> Ranked:
+        levels = [level for queue in queues for level in self._levels(queue, below)]
+        return (entry for entry in (levels[0] if len(levels) == 1 else merge(*levels)) if self._may_evict(entry[1]))
+
+    def is_candidate(self, workload: WorkloadInfo, below: float) -> bool:
+        """Whether a running workload is among the `candidates` of its queue."""
+        own = workload.allocation.queue is self.queue
+        if workload.priority >= min(below, self.reach(own)):
+            return False
+        equal = own and workload.priority == self.preemptor.priority
+        return not (equal and workload.spec.created <= self.preemptor.spec.created) and self._may_evict(workload)
+
+    def reach(self, own: bool) -> float:
+        """The priority below which the preemption policy allows victims, in the preemptor's queue or in the others."""
+        preemption = self.queue.spec.preemption
+        policy = preemption.within_cluster_queue if own else preemption.reclaim_within_cohort
+        if policy == "Never" or (self.rules.reclaim_only and (own or not self.within_quota)):
+            return -math.inf
+        return math.inf if policy == "Any" else self.preemptor.priority + (policy == "LowerOrNewerEqualPriority")
 
     def on_accepting_nodes(self) -> VictimSearch | None:
         """If the pods accept only a few of the nodes, this search narrowed to the candidates that run there."""
@@ -99,34 +120,28 @@ class VictimSearch:
             if request.filters or accepting.bit_count() * _FEW_OF > len(request.tree.nodes):
                 return None
             nodes += (request.tree.nodes[leaf] for leaf in members(accepting))
-        there = filter(None, (self.running.by_key.get(key) for node in nodes for key in node.allocated))
         narrowed = copy(self)
-        narrowed.running = RunningWorkloads(there)
+        narrowed.running = RunningWorkloads(chain(*map(self.running.on, nodes)))
         return narrowed if nodes else None
 
     def has_candidates(self, queue: ClusterQueueInfo) -> bool:
         return any(self._may_evict(each) for _, each in chain(*self._levels(queue, math.inf)))
 
-    def rank(self, candidate: WorkloadInfo) -> tuple[float, ...]:
+    def rank(self, candidate: WorkloadInfo) -> Rank:
         """Orders the candidates, apart from the past usage that counts among those of one ClusterQueue."""
-        if order := self.rules.order:
-            return *order(candidate), -candidate.admission_order
-        return candidate.priority, -candidate.admitted_at, -candidate.admission_order
+        return rank(self.rules.order, candidate)
 
     def _levels(self, queue: ClusterQueueInfo, below: float) -> list[Ranked]:
         """The queue's workloads of each priority that the preemption policy reaches."""
-        preemption, ours = self.queue.spec.preemption, self.preemptor.priority
-        policy = preemption.within_cluster_queue if queue is self.queue else preemption.reclaim_within_cohort
-        if policy == "Never" or (self.rules.reclaim_only and (queue is self.queue or not self.within_quota)):
-            return []
-        if policy != "Any":
-            below = min(below, ours + (policy == "LowerOrNewerEqualPriority"))
-        priorities = (priority for priority in self.running.by_queue.get(queue, ()) if priority < below)
-        levels = {each: self.running.ranked(queue, each, self.rules.order, self.rank) for each in priorities}
-        if queue is self.queue and ours in levels:
-            created = self.preemptor.spec.created
-            levels[ours] = (entry for entry in levels[ours] if entry[1].spec.created > created)
-        return list(levels.values())
+        running, order, preemptor, own = self.running, self.rules.order, self.preemptor, queue is self.queue
+        below = min(below, self.reach(own))
+        return [
+            running.ranked_newer(queue, priority, order, than=preemptor.spec.created)
+            if own and priority == preemptor.priority
+            else running.ranked(queue, priority, order)
+            for priority in running.by_queue.get(queue, ())
+            if priority < below
+        ]
 
     def _may_evict(self, candidate: WorkloadInfo) -> bool:
         useful = not self.contested.isdisjoint(candidate.allocation.quota) and candidate not in self.needed

@@ -2,17 +2,27 @@
 
 Kueue evicts on trial, in order, until the pods have nodes, and then spares whoever was not needed. To clear one node of
 a large fleet, that is thousands of trials. Here a candidate is tried only once it and those before it on its node
-together make room for another pod.
+together make room for another pod. Past the first few, only the nodes that get there first are looked at.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from operator import itemgetter
 
 from vez.engine.cache.nodes import NodeInfo, Vector
+from vez.engine.cache.queues import Rank
+from vez.engine.cache.ranking import FIRST, merge_lazily
+from vez.engine.cache.running import Ranked
 from vez.engine.cache.transaction import Transaction
 from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.placement.search import PlacementRequest
 from vez.engine.preemption.search import VictimSearch
 from vez.engine.types.gauges import CURRENT
+from vez.engine.types.spec import is_gpu
+
+_WALKED = 64
+"""So many candidates are taken in their order before the nodes are ranked, which a small fleet then never needs."""
+_WALKED_A_NODE = 4
 
 
 def is_hopeless(search: VictimSearch) -> bool:
@@ -25,28 +35,57 @@ def is_hopeless(search: VictimSearch) -> bool:
 
 
 def evict_for_nodes(
-    search: VictimSearch, candidates: Iterator[WorkloadInfo], evict: Callable[[WorkloadInfo], object]
+    search: VictimSearch,
+    candidates: Ranked,
+    evict: Callable[[WorkloadInfo], object],
+    includes: Callable[[WorkloadInfo], bool] | None = None,
 ) -> bool:
-    """The preemptor has its quota already. Returns whether its pods then have nodes too."""
+    """The preemptor has its quota already. Returns whether its pods then have nodes too.
+
+    If the candidates are in the order of `search.rank`, `includes` should say whether a workload is one of them.
+    """
     gang, *others = search.gangs
     # With several kinds of pod, or with filters, an eviction can help without making room for a whole pod.
     plain = not (others or gang.leader or gang.request.filters)
-    places: dict[WorkloadInfo, int] = {}
+    ranks: dict[WorkloadInfo, Rank] = {}
 
-    def numbered() -> Iterator[WorkloadInfo]:
-        for candidate in candidates:
-            if candidate not in search.victims:
-                places[candidate] = len(places)
-                yield candidate
+    def unseen(ranked: Ranked) -> Ranked:
+        for rank, candidate in ranked:
+            if candidate not in search.victims and candidate not in ranks:
+                ranks[candidate] = rank
+                yield rank, candidate
 
-    for group in _making_room(gang.request, numbered()) if plain else ([each] for each in numbered()):
+    walk = unseen(candidates)
+    if plain and includes:
+        batches = _node_by_node(search, gang.request, candidates, includes)
+        walk = chain(islice(walk, _WALKED), merge_lazily((rank, unseen(batch)) for rank, batch in batches))
+    workloads = map(itemgetter(1), walk)
+    for group in _making_room(gang.request, workloads) if plain else ([each] for each in workloads):
         for candidate in group:
             if candidate not in search.victims:
                 evict(candidate)
         if search.fits():
-            search.victims = dict(sorted(search.victims.items(), key=lambda victim: places.get(victim[0], -1)))
+            search.victims = dict(sorted(search.victims.items(), key=lambda victim: ranks.get(victim[0], FIRST)))
             return True
     return False
+
+
+def _node_by_node(
+    search: VictimSearch, request: PlacementRequest, candidates: Ranked, includes: Callable[[WorkloadInfo], bool]
+) -> Iterator[tuple[Rank, Ranked]]:
+    """The candidates on each node, after the lowest rank at which evicting could make room for a pod there.
+
+    Most nodes may have no candidate. So with each come some more of all candidates, and it ends when those do.
+    """
+    resource, amount = max(request.amounts, key=lambda each: is_gpu(each[0]))
+    unit = 1 << max(0, amount.bit_length() - 3)  # Similar amounts share a ranking.
+    tree, accepting = request.tree, request.tree.accepting(request.constraints)
+    more = list(islice(candidates, _WALKED_A_NODE))
+    for rank, leaf in search.running.leaves(tree, resource, amount - amount % unit, search.rules.order) if more else ():
+        there = filter(includes, search.running.on(tree.nodes[leaf])) if accepting >> leaf & 1 else ()
+        yield rank, iter(sorted([*more, *((search.rank(each), each) for each in there)]))
+        if not (more := list(islice(candidates, _WALKED_A_NODE))):
+            return
 
 
 def _making_room(request: PlacementRequest, candidates: Iterable[WorkloadInfo]) -> Iterator[list[WorkloadInfo]]:

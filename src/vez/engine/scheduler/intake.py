@@ -110,6 +110,7 @@ class Intake:
     def _link_catalog(self) -> None:
         changed = self._catalog.link()
         self._context.queues.regroup()
+        self._cache.allocations.running.regroup()
         self._events.cluster(ClusterEvent.CONFIG_CHANGED)
         for queue in changed:
             self._context.pending.queues[queue].forget_demands()
