@@ -4,8 +4,12 @@ load        time single Jobs on an idle fleet (submit), queueing a backlog (inta
             a freed node (refill), a large gang that preempts (hero) and the rest of the backlog (drain). Also report
             the writes per job and the webhooks' latency
 cold-start  fill the fleet, and time the first start after a restart, and after a standby has taken over
+hard        in a cohort of 300 queues with fair sharing, time a restart and the start after a finish under three
+            backlogs that are costly to decide on, and then a gang that evicts. Also report the longest time for which
+            the controller did not serve its event loop (stall)
 soak        run and delete many jobs, and report the controller's memory along the way
-dashboard   with 10,000 jobs waiting, time each page in a browser, and admission with the pages closed and open
+dashboard   with 10,000 jobs waiting, time each page in a browser, and admission with the pages closed and open. Also
+            report the age of the pages' data, the observer's memory and the controller's longest stall
 """
 
 import argparse
@@ -21,19 +25,23 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import yaml
 
-from benchmarks.cluster import dashboard, scenarios
+from benchmarks.cluster import dashboard, hard, manifests, scenarios
 from benchmarks.cluster.driver import Driver
 from benchmarks.cluster.manifests import Json
 from benchmarks.cluster.process import ManagedProcess, MeasuredProcess
+from benchmarks.cluster.stalls import StallProbe
 from vez.admin.sandbox import programs
 from vez.admin.sandbox.control_plane import ControlPlane
+from vez.admin.sandbox.ports import LOOPBACK, free_ports
 from vez.api.errors import UserError
 from vez.io import kube
 
 _SCENARIOS = {
     "load": scenarios.load,
     "cold-start": scenarios.cold_start,
+    "hard": hard.scenario,
     "soak": scenarios.soak,
     "dashboard": dashboard.scenario,
 }
@@ -50,7 +58,7 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("scenario", nargs="?", choices=_SCENARIOS, default="load")
     add("--nodes", type=int, default=1250, help="how many nodes of 8 GPUs (default: 1250)")
-    add("--jobs", type=int, help="default: 3.2 a node; 10.5 for dashboard, and 50000 in all for soak")
+    add("--jobs", type=int, help="default: 3.2 a node; 10.5 for dashboard, 1 for hard, and 50000 in all for soak")
     add("--policy", choices=_RUNS, default="off", help="both: two runs back to back, and their ratios")
     add("--patience", type=float, default=900, help="seconds that one phase may take (default: 900)")
     add("--json", action="store_true", help="print JSON instead of a table")
@@ -59,16 +67,26 @@ def parse() -> argparse.Namespace:
     add("--pid", type=int, help=f"the controller of that cluster, which should run with {_CONFIG.name}'s settings")
     options = parser.parse_args()
     if options.jobs is None:
-        options.jobs = {"soak": 50_000, "dashboard": options.nodes * 21 // 2}.get(
-            options.scenario, options.nodes * 16 // 5
-        )
-    if options.nodes < _FEWEST_NODES or options.jobs < 3 * options.nodes:
-        parser.error(f"it takes {_FEWEST_NODES} nodes or more, and three jobs a node so that a backlog remains")
+        defaults = {"soak": 50_000, "dashboard": options.nodes * 21 // 2, "hard": options.nodes}
+        options.jobs = defaults.get(options.scenario, options.nodes * 16 // 5)
+    if options.nodes < _FEWEST_NODES:
+        parser.error(f"it takes {_FEWEST_NODES} nodes or more")
+    if options.scenario == "hard" and options.jobs / options.nodes not in (1, 2, 4, 8):
+        parser.error("in hard, --jobs is the number of running jobs, and must be 1, 2, 4 or 8 for each node")
+    if options.scenario != "hard" and options.jobs < 3 * options.nodes:
+        parser.error("it takes three jobs a node, so that a backlog remains")
     if (options.kubeconfig is None) != (options.pid is None):
         parser.error("--kubeconfig and --pid go together")
-    if options.pid and (options.scenario == "cold-start" or options.policy == "both"):
-        parser.error("cold-start and --policy both start the controller themselves, so use --command")
+    if options.pid and (options.scenario in ("cold-start", "hard") or options.policy == "both"):
+        parser.error("cold-start, hard and --policy both start the controller themselves, so use --command")
     return options
+
+
+def settings(scenario: str, probe_port: int) -> Json:
+    """The controller's Configuration. It serves /healthz only where stalls are measured, since a standby could not."""
+    probes = {"health": {"healthProbeBindAddress": f"{LOOPBACK}:{probe_port}"}}
+    added: dict[str, Json] = {"hard": hard.SETTINGS | probes, "dashboard": probes}
+    return {**yaml.safe_load(_CONFIG.read_text()), **added.get(scenario, {})}
 
 
 @contextlib.contextmanager
@@ -79,10 +97,13 @@ def cluster(options: argparse.Namespace) -> Iterator[tuple[Path, MeasuredProcess
         return
     os.environ.setdefault("ETCD_QUOTA_BACKEND_BYTES", str(8 << 30))  # A soak writes faster than etcd compacts.
     with tempfile.TemporaryDirectory(prefix="vez-bench-") as home, ControlPlane(Path(home), programs.ensure()) as plane:
-        command = [word.replace("{config}", str(_CONFIG)) for word in shlex.split(options.command)]
+        stalls, config = StallProbe(*free_ports(1)), plane.home / _CONFIG.name
+        config.write_text(yaml.safe_dump(settings(options.scenario, stalls.port)))
+        command = [word.replace("{config}", str(config)) for word in shlex.split(options.command)]
         path = f"{plane.programs}{os.pathsep}{os.environ['PATH']}"  # For a command that needs kubectl.
+        environment = {"KUBECONFIG": str(plane.kubeconfig), "PATH": path}
         try:
-            yield plane.kubeconfig, ManagedProcess(plane, command, {"KUBECONFIG": str(plane.kubeconfig), "PATH": path})
+            yield plane.kubeconfig, ManagedProcess(plane, command, environment, stalls)
         except UserError:
             print(plane.processes.log("controller")[-2000:], end="", file=sys.stderr)
             raise
@@ -112,7 +133,7 @@ async def measure(options: argparse.Namespace, kubeconfig: Path, controller: Mea
 async def play(driver: Driver, scenario: str) -> None:
     try:
         async with driver.phase("fleet"):
-            await driver.build_fleet()
+            await driver.build_fleet((hard if scenario == "hard" else manifests).queues(driver.nodes))
         watching = asyncio.create_task(driver.tracker.run(driver.client))
         try:
             async with driver.phase("warm-up"):

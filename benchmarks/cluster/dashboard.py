@@ -20,21 +20,23 @@ from benchmarks.cluster.process import ManagedProcess, MeasuredProcess
 from vez.api import kinds
 from vez.api.errors import UserError
 
+_LAST = manifests.Job("last", pods=8)
+"""A large job behind the backlog, which still waits when its page is visited."""
 # Each page, with the CSS selector of an element that appears only once the page is usable.
 _PAGES = {
     "/": ".rack",
     "/queue": "tbody tr",
     "/queue?q=job-99": "tbody tr",
-    f"/jobs/{manifests.NAMESPACE}/job-0": ".verdict",
+    f"/jobs/{manifests.NAMESPACE}/{_LAST.name}": ".verdict",
     "/timeline": ".track",
     "/teams": ".quotas",
     "/value": "figure svg",
 }
 _OPEN = ("/", "/queue", "/timeline", "/teams", "/value")
-_ROUNDS = ("closed", "open", "open", "closed", "closed", "open")
-"""The cluster slows down as finished jobs pile up, so this order gives both states early and late rounds."""
-_ROUND_SECONDS, _AT_ONCE = 25, 16
-_SETTLE_SECONDS = 20
+_ROUNDS = (("closed", 10), ("open", 20), ("closed", 10))
+"""The state of the pages, and the seconds. The cluster slows down as finished jobs pile up, hence this order."""
+_AT_ONCE, _REFILLS, _VISITS = 16, 4, 2
+_SETTLE_SECONDS = 10
 """Time for the observer to notice whether a page is open, and for the controller to make its deferred writes."""
 _PROBE = manifests.Job("probe", team=-1)
 """Its LocalQueue does not exist, so it waits for ever."""
@@ -49,21 +51,25 @@ async def scenario(driver: Driver) -> None:
         plane.start_observer, "--listen=0", "--gpu-price=2.5", "--team-label=kueue.x-k8s.io/queue-name"
     )
     observer, samples = MeasuredProcess(plane.processes.recorded()["observer"].pid), list[int]()
-    async with _beside(_sample_memory(observer, samples)):
-        await _phases(driver, chromium, address)
+    with driver.controller.stalls.running():
+        async with _beside(_sample_memory(observer, samples)):
+            await _phases(driver, chromium, address)
+        driver.figures["controller_stall_ms"] = driver.controller.stalls.take_longest_ms()
     driver.figures["observer_rss_mib"] = {"at_the_end": observer.rss_mib(), "most": max(samples)}
 
 
 async def _phases(driver: Driver, chromium: str, address: str) -> None:
-    await driver.run_phases(scenarios.intake, scenarios.fill)
-    async with driver.phase("pages"):
-        async with _pages_open(address):
-            await asyncio.sleep(_SETTLE_SECONDS)
-        await asyncio.sleep(_SETTLE_SECONDS)
-        driver.figures["waiting_jobs"] = len(driver.tracker.open) - len(driver.tracker.running)
-        driver.figures["usable_s"] = await _page_times(chromium, address)
+    tracker = driver.tracker
+    async with driver.phase("backlog"):
+        await asyncio.gather(*map(driver.submit, manifests.backlog(driver.jobs)))
+        await driver.submit(_LAST)
+        await tracker.until(lambda: _LAST.name in tracker.queued)
+        await tracker.quiet(2)
+        driver.figures["waiting_jobs"] = len(tracker.open) - len(tracker.running)
     async with driver.phase("admission"):
         await _admission(driver, address)
+    async with driver.phase("pages"):
+        driver.figures["usable_s"] = await _page_times(chromium, address)
 
 
 @contextlib.asynccontextmanager
@@ -97,11 +103,11 @@ async def _sample_age(driver: Driver, address: str, ages: list[float]) -> NoRetu
 
 
 async def _page_times(chromium: str, address: str) -> dict[str, float]:
-    """For each page, the seconds of the slowest of three visits, each in a new tab."""
+    """For each page, the seconds of the slowest visit. Each visit has a new tab."""
     slowest = dict.fromkeys(_PAGES, 0.0)
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=chromium)
-        for _, (path, wanted) in itertools.product(range(3), _PAGES.items()):
+        for _, (path, wanted) in itertools.product(range(_VISITS), _PAGES.items()):
             page = await browser.new_page(base_url=address)
             began = time.monotonic()
             await page.goto(path)
@@ -121,13 +127,13 @@ async def _admission(driver: Driver, address: str) -> None:
     ages: list[float] = []
     await driver.client.create(kinds.JOB, manifests.NAMESPACE, _PROBE.manifest(driver.policy))
     more = itertools.islice(manifests.backlog(10**9), driver.jobs, None)
-    for state in _ROUNDS:
+    for state, seconds in _ROUNDS:
         async with _pages_open(address, renewals) if state == "open" else contextlib.nullcontext():
             await asyncio.sleep(_SETTLE_SECONDS)
-            delays[state] += await scenarios.refill_times(driver)
+            delays[state] += await scenarios.refill_times(driver, scenarios.jobs_to_finish(driver)[:_REFILLS])
             before, began = driver.tracker.starts, time.monotonic()
             async with _beside(_sample_age(driver, address, ages)) if state == "open" else contextlib.nullcontext():
-                while time.monotonic() - began < _ROUND_SECONDS:
+                while time.monotonic() - began < seconds:
                     await driver.tracker.until(lambda: driver.tracker.running)
                     ending = list(itertools.islice(driver.tracker.running, _AT_ONCE))
                     await asyncio.gather(*map(driver.complete, ending), *(driver.submit(next(more)) for _ in ending))

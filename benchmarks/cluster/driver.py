@@ -5,7 +5,7 @@ import contextlib
 import sys
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,12 +50,12 @@ class Driver:
             async with self.phase(phase.__name__):
                 await phase(self)
 
-    async def build_fleet(self) -> None:
+    async def build_fleet(self, queues: Iterable[tuple[Kind[Any], str, Json]]) -> None:
         if any(await asyncio.gather(self.client.list(kinds.NODE), self.client.list(kinds.JOB))):
             raise UserError("the cluster has nodes or Jobs. The benchmark fills one with its own, so give it a new one")
         await self.client.create(kinds.NAMESPACE, None, {"metadata": {"name": NAMESPACE}})
         await asyncio.gather(*(self.client.create(kinds.NODE, None, node) for node in manifests.nodes(self.nodes)))
-        for kind, name, body in manifests.queues(self.nodes, self.policy):
+        for kind, name, body in (*manifests.settings(self.policy), *queues):
             await self._create_once_served(kind, {"metadata": {"name": name}, **body})
 
     async def warm_up(self) -> None:

@@ -21,7 +21,7 @@ _DURATIONS = ("10m", "30m", "1h", "4h", "12h")
 
 
 class Job(NamedTuple):
-    """A Job to submit. Its pods must share one domain of the topology level `within`."""
+    """A Job to submit. Its pods must share one domain of the topology level `within`, or should if not `required`."""
 
     name: str
     pods: int = 1
@@ -29,7 +29,11 @@ class Job(NamedTuple):
     team: int = 0
     duration: str = "1h"
     within: str = RACK
+    required: bool = True
     urgent: bool = False
+    host: str | None = None
+    """The only node that it may run on."""
+    memory_mib: int = 0
 
     @property
     def gpus(self) -> int:
@@ -40,10 +44,13 @@ class Job(NamedTuple):
         if self.urgent:
             labels[names.PRIORITY_CLASS_LABEL] = "urgent"
         annotations = {names.EXPECTED_DURATION_ANNOTATION: self.duration} if declare_duration else {}
-        container = {"name": "main", "image": "trainer", "resources": {"limits": {GPU: self.pod_gpus}}}
+        limits = {GPU: self.pod_gpus} | ({"memory": f"{self.memory_mib}Mi"} if self.memory_mib else {})
+        container = {"name": "main", "image": "trainer", "resources": {"limits": limits}}
+        topology = names.REQUIRED_TOPOLOGY_ANNOTATION if self.required else names.PREFERRED_TOPOLOGY_ANNOTATION
+        selector = {"nodeSelector": {HOSTNAME: self.host}} if self.host else {}
         template = {
-            "metadata": {"annotations": {names.REQUIRED_TOPOLOGY_ANNOTATION: self.within}},
-            "spec": {"restartPolicy": "Never", "containers": [container]},
+            "metadata": {"annotations": {topology: self.within}},
+            "spec": {"restartPolicy": "Never", "containers": [container], **selector},
         }
         spec = {"parallelism": self.pods, "completions": self.pods, "completionMode": "Indexed", "template": template}
         return {
@@ -69,10 +76,16 @@ def nodes(count: int) -> Iterator[Json]:
     return itertools.islice(VirtualFleet(count, _RACKS_PER_BLOCK, _NODES_PER_RACK, NODE_GPUS).nodes(), count)
 
 
-def queues(nodes: int, policy: bool) -> Iterator[tuple[Kind[Any], str, Json]]:
+def settings(policy: bool) -> Iterator[tuple[Kind[Any], str, Json]]:
+    """The objects that every scenario has beside its queues."""
     yield kinds.TOPOLOGY, "fleet", {"spec": {"levels": [{"nodeLabel": level} for level in (BLOCK, RACK, HOSTNAME)]}}
     yield kinds.RESOURCE_FLAVOR, "gpu", {"spec": {"nodeLabels": {POOL: "gpu"}, "topologyName": "fleet"}}
     yield kinds.WORKLOAD_PRIORITY_CLASS, "urgent", {"value": 1000}
+    if policy:  # The defaults, except that the large gang may evict jobs that have only just started.
+        yield kinds.POLICY, "default", {"spec": {"preemption": {"minRunTime": "0s"}}}
+
+
+def queues(nodes: int) -> Iterator[tuple[Kind[Any], str, Json]]:
     flavor = {"name": "gpu", "resources": [{"name": GPU, "nominalQuota": nodes * NODE_GPUS}]}
     spec = {
         "namespaceSelector": {},
@@ -83,5 +96,3 @@ def queues(nodes: int, policy: bool) -> Iterator[tuple[Kind[Any], str, Json]]:
     yield kinds.CLUSTER_QUEUE, QUEUE, {"spec": spec}
     for team in range(_TEAMS + 1):
         yield kinds.LOCAL_QUEUE, f"team-{team}", {"spec": {"clusterQueue": QUEUE}}
-    if policy:  # The defaults, except that the large gang may evict jobs that have only just started.
-        yield kinds.POLICY, "default", {"spec": {"preemption": {"minRunTime": "0s"}}}

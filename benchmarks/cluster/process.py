@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import psutil
 
+from benchmarks.cluster.stalls import StallProbe
 from vez.admin.sandbox.control_plane import ControlPlane
 
 
@@ -30,18 +31,24 @@ class MeasuredProcess:
 class ManagedProcess(MeasuredProcess):
     """A controller that the benchmark starts itself, and so can restart or give a standby replica."""
 
-    def __init__(self, plane: ControlPlane, command: Sequence[str], environment: dict[str, str]) -> None:
+    def __init__(
+        self, plane: ControlPlane, command: Sequence[str], environment: dict[str, str], stalls: StallProbe
+    ) -> None:
         self.plane = plane
+        self.stalls = stalls
+        self._earlier_cpu_seconds = 0.0
         self._command = command
         self._environment = environment
         self._name, self._spare_name = "controller", "replica"
         self.start()
 
     def start(self) -> None:
-        self._stopped = False
         self._process = self._launch(self._name)
+        self._stopped = False
+        self.stalls.follow(self._process.pid)
 
     def stop(self) -> None:
+        self._earlier_cpu_seconds = self.cpu_seconds()
         self._stopped = True
         self.plane.processes.stop(self._name, signal.SIGTERM)
 
@@ -56,6 +63,10 @@ class ManagedProcess(MeasuredProcess):
 
     def stop_old_leader(self) -> None:
         self.plane.processes.stop(self._spare_name)
+
+    def cpu_seconds(self) -> float:
+        """That includes the time before each restart."""
+        return self._earlier_cpu_seconds + (0 if self._stopped else super().cpu_seconds())
 
     def alive(self) -> bool:
         return self._stopped or super().alive()

@@ -70,7 +70,7 @@ async def submit(driver: Driver) -> None:
         times.append(await _time_to_next_start(driver, driver.submit(Job(f"single-{index}"))))
         await driver.complete_running()
         await driver.tracker.quiet(0.15)
-    driver.figures["submit_ms"] = _median_and_max_ms(times)
+    driver.figures["submit_ms"] = median_and_max_ms(times)
 
 
 async def intake(driver: Driver) -> None:
@@ -80,7 +80,7 @@ async def intake(driver: Driver) -> None:
     await tracker.quiet(2)
     goal = len(tracker.queued) + driver.jobs
     submitting = asyncio.gather(*map(driver.submit, manifests.backlog(driver.jobs)))
-    seconds = await _time(driver, submitting, lambda: len(tracker.queued) >= goal)
+    seconds = await time_until(driver, submitting, lambda: len(tracker.queued) >= goal)
     driver.figures["intake_per_s"] = round(driver.jobs / seconds, 1)
     await tracker.quiet(3)
 
@@ -92,7 +92,7 @@ async def fill(driver: Driver) -> None:
     dry_runs, answers = [], []
     async with webhook.caller(driver.client, Job("dry-run").manifest(driver.policy)) as call:
         lift = driver.set_stop_policy("None")
-        filling = asyncio.create_task(_time(driver, lift, lambda: tracker.running_gpus >= goal))
+        filling = asyncio.create_task(time_until(driver, lift, lambda: tracker.running_gpus >= goal))
         while not filling.done():
             dry_runs.append(asyncio.create_task(driver.dry_run()))
             if call:
@@ -113,13 +113,13 @@ async def fill(driver: Driver) -> None:
 
 
 async def refill(driver: Driver) -> None:
-    driver.figures["refill_ms"] = _median_and_max_ms(await refill_times(driver))
+    driver.figures["refill_ms"] = median_and_max_ms(await refill_times(driver, jobs_to_finish(driver)[:_REFILLS]))
 
 
-async def refill_times(driver: Driver) -> list[float]:
-    """With a full fleet and a backlog, time from the completion of a one-node Job until another Job starts."""
+async def refill_times(driver: Driver, finishing: list[str]) -> list[float]:
+    """With a full fleet and a backlog, time from the completion of each of these Jobs until another Job starts."""
     times = []
-    for name in _whole_node_jobs(driver)[:_REFILLS]:
+    for name in finishing:
         times.append(await _time_to_next_start(driver, driver.complete(name)))
         await driver.tracker.quiet(1.5)
     return times
@@ -128,7 +128,9 @@ async def refill_times(driver: Driver) -> list[float]:
 async def hero(driver: Driver) -> None:
     """Time from the creation of an urgent gang, which must preempt others in one block, until it is unsuspended."""
     tracker, job = driver.tracker, manifests.hero(driver.nodes)
-    driver.figures["hero_s"] = round(await _time(driver, driver.submit(job), lambda: job.name in tracker.running), 2)
+    driver.figures["hero_s"] = round(
+        await time_until(driver, driver.submit(job), lambda: job.name in tracker.running), 2
+    )
     await tracker.quiet(3)
     driver.figures["hero_victims"] = tracker.stops
 
@@ -145,14 +147,19 @@ async def drain(driver: Driver) -> None:
 
 
 async def restart(driver: Driver) -> None:
-    """Stop the controller and free one node. Then time from the controller's launch until a Job starts."""
+    driver.figures["cold_start_s"] = round(await restart_time(driver, jobs_to_finish(driver)[0]), 2)
+    driver.figures["stopped_by_restart"] = driver.tracker.stops
+
+
+async def restart_time(driver: Driver, finishing: str) -> float:
+    """Stop the controller and complete this Job. Then time from the controller's launch until a Job starts."""
     controller = driver.controller
     assert isinstance(controller, ManagedProcess)
     await asyncio.to_thread(controller.stop)
-    await driver.complete(_whole_node_jobs(driver)[0])
-    driver.figures["cold_start_s"] = round(await _time_to_next_start(driver, asyncio.to_thread(controller.start)), 2)
+    await driver.complete(finishing)
+    seconds = await _time_to_next_start(driver, asyncio.to_thread(controller.start))
     await driver.tracker.quiet(3)
-    driver.figures["stopped_by_restart"] = driver.tracker.stops
+    return seconds
 
 
 async def failover(driver: Driver) -> None:
@@ -163,31 +170,35 @@ async def failover(driver: Driver) -> None:
         controller.add_standby()
         await asyncio.sleep(_STANDBY_SECONDS)
         controller.fail_over(how)
-        seconds = await _time_to_next_start(driver, driver.complete(_whole_node_jobs(driver)[0]))
+        seconds = await _time_to_next_start(driver, driver.complete(jobs_to_finish(driver)[0]))
         driver.figures[f"after_{how.name.lower()}_s"] = round(seconds, 2)
         controller.stop_old_leader()
         await driver.tracker.quiet(3)
     driver.figures["stopped_by_failover"] = driver.tracker.stops
 
 
-def _whole_node_jobs(driver: Driver) -> list[str]:
-    names = sorted(job.name for job in driver.tracker.running.values() if job.gpus == NODE_GPUS)
+def jobs_to_finish(driver: Driver) -> list[str]:
+    """The largest running jobs that need only one node, each on another node, in a random order."""
+    tracker = driver.tracker
+    gpus = max(job.gpus for job in tracker.running.values() if job.pods == 1)
+    largest = sorted(job.name for job in tracker.running.values() if (job.pods, job.gpus) == (1, gpus))
+    names = list({tracker.nodes_of(name): name for name in largest}.values())
     return random.Random(0).sample(names, len(names))
 
 
 async def _time_to_next_start(driver: Driver, action: Awaitable[object]) -> float:
     before = driver.tracker.starts
-    return await _time(driver, action, lambda: driver.tracker.starts > before)
+    return await time_until(driver, action, lambda: driver.tracker.starts > before)
 
 
-async def _time(driver: Driver, action: Awaitable[object], reached: Callable[[], object]) -> float:
+async def time_until(driver: Driver, action: Awaitable[object], reached: Callable[[], object]) -> float:
     began = time.monotonic()
     await action
     await driver.tracker.until(reached)
     return time.monotonic() - began
 
 
-def _median_and_max_ms(seconds: list[float]) -> Json:
+def median_and_max_ms(seconds: list[float]) -> Json:
     return {"median": round(1000 * statistics.median(seconds), 1), "max": round(1000 * max(seconds), 1)}
 
 

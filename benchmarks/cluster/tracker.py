@@ -39,6 +39,9 @@ class Tracker:
         del self.open[name]
         self._stop(name)
 
+    def nodes_of(self, name: str) -> frozenset[str]:
+        return frozenset(self._allocations.get(name, ()))
+
     async def until(self, reached: Callable[[], object]) -> None:
         while not reached():
             self._changed.clear()

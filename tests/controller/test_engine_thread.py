@@ -85,3 +85,46 @@ async def test_an_exception_reaches_the_caller(call):
     with pytest.raises(ExceptionGroup) as raised:
         await call.leader
     assert raised.value.exceptions == (call.error,)
+
+
+async def test_a_put_off_event_may_start_another_long_call_which_later_events_wait_for(call):
+    second_may_end = threading.Event()
+
+    def start_second():
+        call.thread.call_from_callback(lambda: second_may_end.wait(60), lambda outcome: call.log.append(outcome()))
+        call.log.append("started")
+
+    call.wake.set()
+    call.thread.when_free(start_second)
+    call.thread.when_free(lambda: call.log.append("event"))
+    call.may_end.set()
+    while "started" not in call.log:
+        await asyncio.sleep(0)
+    await turns()
+    assert call.log == ["ended", "result", "started"]
+
+    second_may_end.set()
+    await call.leader
+    assert call.log[3:] == [True, "event", "other"]
+
+
+async def test_a_long_call_from_a_callback_stops_the_leader_and_hands_over_its_error():
+    call = LongCall()
+    call.error = ValueError("malformed")
+
+    def then(outcome):
+        with pytest.raises(ValueError, match="malformed"):
+            outcome()
+        call.log.append("handled")
+
+    with call.thread.running():
+        other = asyncio.create_task(call.other())
+        await turns()
+        call.thread.call_from_callback(call.work, then)
+        call.thread.when_free(lambda: call.log.append("event"))
+        call.wake.set()
+        await turns()
+        assert call.log == []
+        call.may_end.set()
+        await other
+    assert call.log == ["ended", "handled", "event", "other"]

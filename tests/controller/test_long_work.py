@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import itertools
+import threading
 import weakref
 from unittest import mock
 
@@ -16,16 +17,20 @@ from vez.api import kinds
 from vez.api.config import Configuration
 from vez.api.verdict import Verdict
 from vez.api.workload import Workload
+from vez.controller.leader.engine_thread import EngineThread
 from vez.controller.rate_limited_queue import in_slices, try_all
 from vez.controller.replica import memory
 from vez.controller.webhooks import protocol, server
 from vez.controller.work_queue import WorkQueue
+from vez.engine import Engine
+from vez.engine.scheduler.store import WorkloadStore
 from vez.io import kube
 from vez.io.clock import Clock
 from vez.workloads import translate
 from vez.workloads.jobs.trainjob import TRAIN_JOB, TrainJobAdapter
 from vez.workloads.pods import pod_defaults
 from vez.workloads.state.cache import ClusterInformers
+from vez.workloads.state.engine_access import EngineAccess
 from vez.workloads.state.job_state import JobState
 
 
@@ -200,3 +205,51 @@ async def test_the_work_queue_takes_jobs_with_a_workload_first_and_each_once():
     assert await most_in_one_turn(add_and_wait(), done) == 24
     running.cancel()
     assert done == old + new
+
+
+async def test_a_changed_queue_requeues_its_jobs_on_the_engines_thread():
+    team, threads = await team_with(), []
+    await team.submit("job", gpus=9)
+    await team.settle()
+    await team.patch("ClusterQueue", spec={"stopPolicy": "Hold"})
+    requeue = WorkloadStore.requeue
+
+    def spy(*arguments):
+        threads.append(threading.current_thread().name)
+        return requeue(*arguments)
+
+    with mock.patch.object(WorkloadStore, "requeue", spy), team._leader.thread.running():
+        team.deliver()
+        await team.sync.access.available.wait()
+        team.sync.engine.reason(next(iter(team.sync.by_key)))
+    assert set(threads) == {"engine"}
+
+
+async def test_slow_steps_of_the_leader_that_are_ready_together_run_in_separate_turns():
+    done = []
+    clock = Clock(monotonic=lambda: 0.004 * len(done))
+
+    async def step(number):
+        done.append(number)
+
+    async def lead():
+        with EngineThread(EngineAccess(Engine(Configuration()), clock), clock).running():
+            await asyncio.gather(*map(step, range(24)))
+
+    assert await most_in_one_turn(lead(), done) == 3
+    assert done == list(range(24))
+
+
+async def test_queues_that_change_during_a_long_call_are_taken_in_together():
+    team, may_end = await team_with(), threading.Event()
+    await team.submit("job", gpus=9)
+    await team.settle()
+    thread = team._leader.thread
+    with mock.patch.object(WorkloadStore, "requeue", autospec=True) as requeue, thread.running():
+        thread.call_from_callback(lambda: may_end.wait(60), lambda _: None)
+        for policy in ("Hold", "None", "Hold"):
+            await team.patch("ClusterQueue", spec={"stopPolicy": policy})
+            team.deliver()
+        may_end.set()
+        await team.sync.access.available.wait()
+    assert requeue.call_count == 1

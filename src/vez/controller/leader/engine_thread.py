@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Iterator
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -19,9 +20,12 @@ from vez.io.clock import Clock
 from vez.workloads.state.engine_access import EngineAccess
 
 _Result = TypeVar("_Result")
+_Continuation = Callable[[Callable[[], Any]], None]
 
 SLICE_SECONDS = 0.02
 """How long the leader computes at a stretch before it lets watches, webhooks and writes have the event loop."""
+_TURN_SECONDS = 0.01
+"""How long the leader's tasks together run in one turn of the event loop. An answer to a webhook takes three turns."""
 _SWITCH_SECONDS = 0.0005
 """How soon the event loop gets the interpreter back after each of its system calls. Python's default is 5 ms."""
 
@@ -37,6 +41,8 @@ class EngineThread:
         self._put_off: deque[Callable[[], None]] = deque()
         self._caller: asyncio.Task[Any] | None = None
         """The task whose call has outlasted its slice. It is the only one of the leader's that may run."""
+        self._long_call: tuple[asyncio.Future[tuple[Any, BaseException | None]], _Continuation] | None = None
+        self._seconds_since_pause = 0.0
         self._running = False
 
     @contextmanager
@@ -64,33 +70,54 @@ class EngineThread:
         """Run `work` on the thread, and pass its result to `then` before anything else touches the engine."""
         if not self._running:
             return then(work())
+        self._start(work, lambda outcome: then(outcome()))
+        if self._long_call:
+            self._caller = asyncio.current_task()
+            await self._finish_long_calls()
+        return None
+
+    def call_from_callback(self, work: Callable[[], _Result], then: Callable[[Callable[[], _Result]], None]) -> None:
+        """Like `call`, from within `when_free`. `then` gets a function that gives the result or raises the error."""
+        if not self._running:
+            return then(work)
+        self._start(work, then)
+        if self._long_call and not self._caller:
+            self._caller = asyncio.create_task(self._finish_long_calls())
+        return None
+
+    def _start(self, work: Callable[[], Any], then: _Continuation) -> None:
         self._calls.put(work)
         try:
             outcome = self._outcomes.get(timeout=SLICE_SECONDS)
         except Empty:
-            return await self._finish_long_call(then)
-        return then(_unwrap(*outcome))
+            self._access.available.clear()
+            self._long_call = asyncio.get_running_loop().run_in_executor(None, self._outcomes.get), then
+        else:
+            then(partial(_unwrap, *outcome))
 
-    async def _finish_long_call(self, then: Callable[[Any], None]) -> None:
-        self._caller = asyncio.current_task()
-        self._access.available.clear()
-        outcome = asyncio.get_running_loop().run_in_executor(None, self._outcomes.get)
+    async def _finish_long_calls(self) -> None:
+        """Wait for the long call, and then do what was put off, which may start another."""
         try:
-            then(_unwrap(*await asyncio.shield(outcome)))
-            while self._put_off:
-                pause_at = self._clock.monotonic() + SLICE_SECONDS
-                while self._put_off and self._clock.monotonic() < pause_at:
-                    self._put_off.popleft()()
-                await asyncio.sleep(0)
+            while self._long_call or self._put_off:
+                if self._long_call:
+                    running, then = self._long_call
+                    outcome = await asyncio.shield(running)
+                    self._long_call = None
+                    then(partial(_unwrap, *outcome))
+                else:
+                    pause_at = self._clock.monotonic() + SLICE_SECONDS
+                    while self._put_off and not self._long_call and self._clock.monotonic() < pause_at:
+                        self._put_off.popleft()()
+                    await asyncio.sleep(0)
         finally:
             # If this task was cancelled or the call failed, the leader is at its end, and needs no more events.
-            if outcome.done():
-                self._free()
+            if self._long_call:
+                self._long_call[0].add_done_callback(lambda _: self._free())
             else:
-                outcome.add_done_callback(lambda _: self._free())
+                self._free()
 
     def _free(self) -> None:
-        self._caller = None
+        self._caller = self._long_call = None
         self._put_off.clear()
         self._access.available.set()
 
@@ -103,26 +130,43 @@ class EngineThread:
 
     @types.coroutine
     def _step_when_free(self, coroutine: Coroutine[Any, Any, _Result]) -> Generator[Any, None, _Result]:
-        """Await the coroutine, but resume it only while the engine is free. An exception for it is put off too."""
+        """Await the coroutine, but resume it only while the engine is free. An exception for it is put off too.
+
+        Many tasks can become ready together, so those that find this turn of the event loop used up wait for the next.
+        """
         error: BaseException | None = None
         while True:
             try:
                 if self._caller and self._caller is not asyncio.current_task():
                     yield from self._access.available.wait().__await__()
                     continue
+                if self._seconds_since_pause > _TURN_SECONDS:
+                    yield
+                    continue
             except asyncio.CancelledError as cancelled:
                 error = cancelled
                 continue
+            began = self._clock.monotonic()
             try:
                 awaited = coroutine.throw(error) if error else coroutine.send(None)
             except StopIteration as returned:
                 result: _Result = returned.value
                 return result
+            finally:
+                self._count(self._clock.monotonic() - began)
             try:
                 error = None
                 yield awaited
             except BaseException as thrown:
                 error = thrown
+
+    def _count(self, seconds: float) -> None:
+        self._seconds_since_pause += seconds
+        if self._seconds_since_pause > _TURN_SECONDS:
+            asyncio.get_running_loop().call_soon(self._begin_turn)
+
+    def _begin_turn(self) -> None:
+        self._seconds_since_pause = 0.0
 
     async def _as_task(self, coroutine: Coroutine[Any, Any, _Result]) -> _Result:
         return await self._step_when_free(coroutine)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -16,11 +16,17 @@ from vez.controller.context import LeaderContext
 from vez.controller.leader.engine_thread import EngineThread
 from vez.controller.reconcile import priority
 from vez.controller.reconcile.pod_ungater import PodUngater
+from vez.engine import Engine
 from vez.workloads.state.engine_sync import ENGINE_KINDS
 from vez.workloads.state.job_state import JobState
 from vez.workloads.state.pod_sync import pod_key, stuck_at
 
 log = logging.getLogger(__name__)
+
+_Event = tuple[Kind[Any], Any, bool]
+
+_WIDE_KINDS = tuple(kind for kind in ENGINE_KINDS if kind is not kinds.NODE)
+"""A change to one of these can requeue every workload, so the engine takes it in on its thread."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +39,32 @@ class EventHandlers:
     statuses: QueueStatusWriter
     retention: Retention
     _stuck_timers: dict[str, asyncio.TimerHandle] = field(default_factory=dict)
+    _wide_events: list[_Event] = field(default_factory=list)
+    """Those that have come while the engine was occupied. It takes them in together, and requeues once."""
 
     def on_event(self, kind: Kind[Any], obj: Any, gone: bool) -> None:
-        self.thread.when_free(partial(self._handle, kind, obj, gone))
+        if kind not in _WIDE_KINDS:
+            return self.thread.when_free(partial(self._handle, kind, obj, gone))
+        self._wide_events.append((kind, obj, gone))
+        if len(self._wide_events) == 1:
+            self.thread.when_free(self._take_in_wide_events)
+        return None
+
+    def _take_in_wide_events(self) -> None:
+        events = self._wide_events.copy()
+        self._wide_events.clear()
+        work = partial(_apply_and_requeue, self.ctx.sync.access.change(), events)
+        self.thread.call_from_callback(work, partial(self._after_wide_events, events))
+
+    def _after_wide_events(self, events: list[_Event], outcome: Callable[[], list[ValueError | None]]) -> None:
+        try:
+            for (kind, obj, _), problem in zip(events, outcome(), strict=True):
+                if problem:
+                    self._refused(kind, obj, problem)
+                else:
+                    self._after_setting(kind, obj)
+        except Exception as error:
+            self.ctx.failure.catch(error, whatever_its_origin=True)  # Some of the events may have been lost.
 
     def _handle(self, kind: Kind[Any], obj: Any, gone: bool) -> None:
         try:
@@ -57,9 +86,12 @@ class EventHandlers:
             elif kind in ENGINE_KINDS:
                 self._after_setting(kind, obj)
         except ValueError as error:
-            log.warning("the %s %s cannot be used: %s", kind.name, name_of(obj), error)
-            if kind in ENGINE_KINDS and kind in kinds.KUEUE_KINDS:
-                self.statuses.set_problem(kind, obj, str(error))
+            self._refused(kind, obj, error)
+
+    def _refused(self, kind: Kind[Any], obj: Any, error: ValueError) -> None:
+        log.warning("the %s %s cannot be used: %s", kind.name, name_of(obj), error)
+        if kind in ENGINE_KINDS and kind in kinds.KUEUE_KINDS:
+            self.statuses.set_problem(kind, obj, str(error))
 
     def cancel_timers(self) -> None:
         for timer in self._stuck_timers.values():
@@ -96,6 +128,19 @@ class EventHandlers:
     def _enqueue(self, states: Iterable[JobState]) -> None:
         for state in states:
             self.ctx.work_queue.add(state)
+
+
+def _apply_and_requeue(engine: Engine, events: list[_Event]) -> list[ValueError | None]:
+    """Returns for each object why it is malformed, if it is."""
+    problems: list[ValueError | None] = []
+    for _kind, obj, gone in events:
+        try:
+            (engine.delete if gone else engine.apply)(obj)
+            problems.append(None)
+        except ValueError as error:
+            problems.append(error)
+    _ = engine.view  # The engine requeues only at the next question, which could otherwise come on the event loop.
+    return problems
 
 
 def name_of(obj: Any) -> str:
