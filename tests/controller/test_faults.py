@@ -140,7 +140,7 @@ async def test_a_standby_forgets_only_what_is_over(controller: Controller, team:
     await cache.synced()
     watching.cancel()
 
-    standby.forget_finished(cache, [BatchJob])
+    await standby.forget_finished(cache, [BatchJob])
 
     kept = [name for kind in (kinds.JOB, kinds.WORKLOAD) for space, name in cache.objects(kind) if space == team.name]
     assert kept == ["unnoticed", await team.workload_name("unnoticed")]

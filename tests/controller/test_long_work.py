@@ -19,7 +19,7 @@ from vez.api.verdict import Verdict
 from vez.api.workload import Workload
 from vez.controller.leader.engine_thread import EngineThread
 from vez.controller.rate_limited_queue import in_slices, try_all
-from vez.controller.replica import memory
+from vez.controller.replica import memory, standby
 from vez.controller.webhooks import protocol, server
 from vez.controller.work_queue import WorkQueue
 from vez.engine import Engine
@@ -27,6 +27,7 @@ from vez.engine.scheduler.store import WorkloadStore
 from vez.io import kube
 from vez.io.clock import Clock
 from vez.workloads import translate
+from vez.workloads.jobs.batch import BatchJob
 from vez.workloads.jobs.trainjob import TRAIN_JOB, TrainJobAdapter
 from vez.workloads.pods import pod_defaults
 from vez.workloads.state.cache import ClusterInformers
@@ -253,3 +254,28 @@ async def test_queues_that_change_during_a_long_call_are_taken_in_together():
         may_end.set()
         await team.sync.access.available.wait()
     assert requeue.call_count == 1
+
+
+async def test_a_changed_node_is_taken_in_on_the_engines_thread():
+    team, threads = await team_with(), []
+    await team.client.create(kinds.NODE, "", {"metadata": {"name": "new"}})
+    spy = mock.patch.object(Engine, "apply", lambda *_: threads.append(threading.current_thread().name))
+    with spy, team._leader.thread.running():
+        team.deliver()
+        await team.sync.access.available.wait()
+    assert set(threads) == {"engine"}
+
+
+async def test_a_standby_keeps_a_job_that_replaces_a_finished_one_during_its_sweep(monkeypatch):
+    scene = Scene()
+    monkeypatch.setattr(standby, "SYSTEM_CLOCK", Clock(monotonic=itertools.count().__next__))
+    ended = {"conditions": [{"type": "Complete", "status": "True"}]}
+    for name in ("reused", "over"):
+        metadata = {"name": name, "namespace": "team", "uid": name, "resourceVersion": "1"}
+        scene.arrive(kinds.JOB, {"metadata": metadata, "status": ended})
+    sweep = asyncio.create_task(standby.forget_finished(scene.cache, [BatchJob]))
+    await asyncio.sleep(0)
+    assert not sweep.done()
+    scene.arrive(kinds.JOB, {"metadata": {"name": "reused", "namespace": "team", "uid": "2", "resourceVersion": "2"}})
+    await sweep
+    assert list(scene.cache.objects(kinds.JOB)) == [("team", "reused")]

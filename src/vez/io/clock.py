@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 from vez.api import times
+
+_format_second = lru_cache(maxsize=1)(times.format_time)
 
 
 class Clock(NamedTuple):
@@ -17,7 +20,7 @@ class Clock(NamedTuple):
 
     def timestamp(self) -> str:
         """The wall time as Kubernetes writes it, such as `2030-01-01T00:00:00Z`."""
-        return times.format_time(self.now())
+        return _format_second(int(self.now()))
 
 
 SYSTEM_CLOCK = Clock()

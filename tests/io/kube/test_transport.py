@@ -94,6 +94,13 @@ async def test_a_write_with_a_cut_or_garbled_reply_is_uncertain_and_sent_once(re
         assert await write(transport) == b"ok"
 
 
+@pytest.mark.parametrize("prefix", ["", "/k8s/clusters/c%2F1"])
+async def test_a_path_is_quoted_and_follows_the_servers_own(prefix):
+    async with serving() as server, to(server, server=f"http://127.0.0.1:{server.port}{prefix}") as transport:
+        await transport.request("GET", "/roles/system:a é", {"limit": "1"}, harmless=True)
+    assert server.requests[0].startswith(f"GET {prefix}/roles/system%3Aa%20%C3%A9?limit=1 ".encode())
+
+
 async def test_a_write_that_found_no_server_is_not_uncertain():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

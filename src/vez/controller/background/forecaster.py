@@ -22,7 +22,7 @@ from vez.engine.types.spec import Lateness
 from vez.io.worker import Worker
 from vez.simulation import forecast
 
-_CHUNK = 500
+_CHUNK = 150
 _LISTS = ("objects", "entries", "pods")
 _LONGEST_SECONDS = 600
 _SLACK_SECONDS = 5.0

@@ -43,7 +43,7 @@ class DecisionLoop:
         while engine.busy and self._ctx.failure.error is None:
             await self._thread.call(self._run_cycles, self._hand_out)
             if engine.busy:
-                await asyncio.sleep(0.002)
+                await asyncio.sleep(0.001)
                 engine.advance(clock.now())
         sync.enqueue_keys(engine.take_lateness_changes())
         sync.resume_evictions()

@@ -22,12 +22,11 @@ from vez.workloads.state.engine_access import EngineAccess
 _Result = TypeVar("_Result")
 _Continuation = Callable[[Callable[[], Any]], None]
 
-SLICE_SECONDS = 0.02
-"""How long the leader computes at a stretch before it lets watches, webhooks and writes have the event loop."""
-_TURN_SECONDS = 0.01
-"""How long the leader's tasks together run in one turn of the event loop. An answer to a webhook takes three turns."""
+SLICE_SECONDS = 0.01
+"""How long the leader computes in one turn of the event loop. An answer to a webhook takes three turns."""
 _SWITCH_SECONDS = 0.0005
 """How soon the event loop gets the interpreter back after each of its system calls. Python's default is 5 ms."""
+_SEND_BODY = "ClientRequest.write_bytes"
 
 _current: ContextVar["EngineThread | None"] = ContextVar("engine_thread", default=None)
 
@@ -140,7 +139,7 @@ class EngineThread:
                 if self._caller and self._caller is not asyncio.current_task():
                     yield from self._access.available.wait().__await__()
                     continue
-                if self._seconds_since_pause > _TURN_SECONDS:
+                if self._seconds_since_pause > SLICE_SECONDS:
                     yield
                     continue
             except asyncio.CancelledError as cancelled:
@@ -162,7 +161,7 @@ class EngineThread:
 
     def _count(self, seconds: float) -> None:
         self._seconds_since_pause += seconds
-        if self._seconds_since_pause > _TURN_SECONDS:
+        if self._seconds_since_pause > SLICE_SECONDS:
             asyncio.get_running_loop().call_soon(self._begin_turn)
 
     def _begin_turn(self) -> None:
@@ -173,7 +172,9 @@ class EngineThread:
 
 
 def _make_task(loop: asyncio.AbstractEventLoop, coroutine: Any, context: Context | None = None, **more: Any) -> Any:
-    if not (thread := _current.get()):
+    thread = _current.get()
+    # aiohttp sends each request's body in a task of its own, which never touches the engine.
+    if not thread or getattr(coroutine, "__qualname__", "") == _SEND_BODY:
         return asyncio.Task(coroutine, loop=loop, context=context, **more)
     task = asyncio.Task(thread._as_task(coroutine), loop=loop, context=context, **more)
     task.add_done_callback(lambda _: coroutine.close())  # It never started if the task was cancelled at once.

@@ -25,9 +25,6 @@ log = logging.getLogger(__name__)
 
 _Event = tuple[Kind[Any], Any, bool]
 
-_WIDE_KINDS = tuple(kind for kind in ENGINE_KINDS if kind is not kinds.NODE)
-"""A change to one of these can requeue every workload, so the engine takes it in on its thread."""
-
 
 @dataclass(frozen=True)
 class EventHandlers:
@@ -40,10 +37,13 @@ class EventHandlers:
     retention: Retention
     _stuck_timers: dict[str, asyncio.TimerHandle] = field(default_factory=dict)
     _wide_events: list[_Event] = field(default_factory=list)
-    """Those that have come while the engine was occupied. It takes them in together, and requeues once."""
+    """Changes to nodes, queues and settings. Each can requeue every workload, so the engine takes it in on its thread.
+
+    Those that come while the engine is occupied are taken in together.
+    """
 
     def on_event(self, kind: Kind[Any], obj: Any, gone: bool) -> None:
-        if kind not in _WIDE_KINDS:
+        if kind not in ENGINE_KINDS:
             return self.thread.when_free(partial(self._handle, kind, obj, gone))
         self._wide_events.append((kind, obj, gone))
         if len(self._wide_events) == 1:

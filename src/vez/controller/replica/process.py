@@ -191,7 +191,7 @@ class _Replica:
         await _retry_while_unreachable(lambda: self._endpoint.register(self._webhooks))
         answering = asyncio.Event()
         await self._cache.catch_up(term.began)
-        standby.forget_finished(self._cache, self._adapters)
+        await standby.forget_finished(self._cache, self._adapters)
         client = self._client.in_charge(rules.FIELD_MANAGER, term.check)
         leader = Leadership(client, self._cache, self._config)
         try:

@@ -29,8 +29,10 @@ def add_route(app: web.Application) -> None:
 
 
 async def _handle(call: web.Request) -> web.Response:
+    if call.content_length is None or call.content_length >= call.client_max_size:
+        call = call.clone(client_max_size=MAX_BODY_BYTES)  # Only if needed, since each write brings a conversion.
     try:
-        request = _decode(await call.clone(client_max_size=MAX_BODY_BYTES).read()).request
+        request = _decode(await call.read()).request
     except (ValueError, RecursionError) as error:
         raise web.HTTPBadRequest(text=f"not a ConversionReview: {error}") from None
     response: Json = {"uid": request.uid, "result": {"status": "Success"}, "convertedObjects": request.objects}

@@ -8,7 +8,9 @@ import random
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from functools import cached_property
 from typing import Any
+from urllib.parse import quote
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
@@ -171,7 +173,7 @@ class Transport:
             self._start_renewal()
         return self._session.request(
             method,
-            URL(self.server + path),
+            self._url.with_path(self._url.raw_path.rstrip("/") + quote(path), encoded=True),
             params=query,
             data=body,
             headers=[*self._headers.items(), *self._credentials.impersonation, ("Content-Type", content_type)],
@@ -180,6 +182,10 @@ class Transport:
             ssl=self._tls,
             server_hostname=self._credentials.tls.server_name,
         )
+
+    @cached_property
+    def _url(self) -> URL:
+        return URL(self.server)
 
     def _adopt(self, credentials: Credentials) -> None:
         if credentials.tls != self._credentials.tls:
