@@ -18,8 +18,7 @@ from vez.engine.types.gauges import EMPTY, NodeView
 
 def find_victims(search: VictimSearch) -> Victims:
     borrowers = Pools.of(search).borrowers
-    by_usage = borrowers.ordered_by_usage()
-    if not (ranked := [each for _, each in (borrowers.of_one(by_usage) if by_usage else borrowers.by_rank())]):
+    if not (ranked := [each for _, each in borrowers.ranked(borrowers.rankings())]):
         return {}
     view = search.view
     gang = max(search.gangs, key=lambda gang: gang.pods * search.preemptor.spec.pod_sets[gang.pod_set].gpus)

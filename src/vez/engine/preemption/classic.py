@@ -1,7 +1,6 @@
 """Preemption without fair sharing: take back borrowed quota, then evict lower priorities of one's own queue."""
 
 import math
-from functools import partial
 from itertools import accumulate
 
 from vez.engine.cache.queues import ClusterQueueInfo
@@ -36,8 +35,8 @@ def _evict_from(search: VictimSearch, pools: Pools, pool: Pool, below: float, bo
             )
         return candidate in search.victims
 
-    by_usage = pool.ordered_by_usage()
-    candidates = pool.of_one(by_usage, below) if by_usage else pool.by_rank(below)
+    rankings = pool.rankings()
+    candidates = pool.ranked(rankings, below)
     for _, candidate in candidates:
         if evict(candidate) and search.has_quota(borrowing):
             if search.fits(borrowing):
@@ -48,8 +47,8 @@ def _evict_from(search: VictimSearch, pools: Pools, pool: Pool, below: float, bo
                 if narrowed := search.on_accepting_nodes():
                     queues = [queue for queue in narrowed.running.by_queue if queue in pool]
                     return shortcut.evict_for_nodes(search, narrowed.ranked(queues, below), evict)
-                includes = None if by_usage else partial(pool.includes, below=below)
-                return shortcut.evict_for_nodes(search, candidates, evict, includes)
+                source = shortcut.Source(rankings, min(below, search.reach(own)), pool)
+                return shortcut.evict_for_nodes(search, candidates, evict, source)
     return False
 
 

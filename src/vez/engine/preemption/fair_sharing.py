@@ -1,18 +1,19 @@
 """Preemption under fair sharing: evict from whoever borrows most, for as long as that makes the shares more even."""
 
 from collections.abc import Callable, Iterator, Sequence
-from heapq import heapify, heappop, heapreplace
-from itertools import pairwise
+from heapq import heappop, heappush, heapreplace
+from itertools import islice, pairwise
 
-from vez.engine.cache.queues import ClusterQueueInfo
+from vez.engine.cache.queues import ClusterQueueInfo, Rank
 from vez.engine.cache.quota import NO_SHARE, QuotaNode
 from vez.engine.cache.transaction import Transaction
+from vez.engine.cache.victims import share_rank
 from vez.engine.cache.workload import Allocation, WorkloadInfo
 from vez.engine.preemption.search import Victims, VictimSearch
 from vez.engine.types.spec import PreemptionReason
 
-_Entry = tuple[int, float, tuple[float, ...], int, QuotaNode]
-"""A child of a cohort. The largest share sorts first, and among equals the queue whose next victim ranks first."""
+_Entry = tuple[Rank, int, bool]
+"""A child's `share_rank`, its place in its cohort, and whether it is the last so far to have come from the ranking."""
 
 
 def find_victims(search: VictimSearch, strategies: Sequence[str]) -> Victims:
@@ -104,6 +105,8 @@ def _is_fair(search: VictimSearch, candidate: WorkloadInfo, strategy: str) -> bo
 def _evict(search: VictimSearch, victim: WorkloadInfo, reason: PreemptionReason) -> bool:
     """Returns whether the preemptor now fits."""
     search.evict(victim, reason)
+    if not all(gang.has_room(search.view) for gang in search.gangs):
+        return False
     with Transaction() as trial:
         trial.charge(search.queue, search.quota, -1)
         return search.fits()
@@ -112,7 +115,8 @@ def _evict(search: VictimSearch, victim: WorkloadInfo, reason: PreemptionReason)
 class _LargestShares:
     """Yields the queue that is reached by following the largest share down from the root, until none has candidates.
 
-    Each cohort has a heap of its children. Evicting from a queue changes only the entries on the way to it.
+    Each cohort's children come from a ranking, and those that have been looked at are kept in a heap. Evicting from a
+    queue changes only the entries on the way to it.
     """
 
     def __init__(
@@ -129,7 +133,7 @@ class _LargestShares:
         self._only_larger = only_larger
         """Leave out the branches whose share is smaller than that of the preemptor's branch beside them."""
         self._our_child = {cohort: child for child, cohort in pairwise(search.queue.lineage())}
-        self._heaps: dict[QuotaNode, list[_Entry]] = {}
+        self._heaps: dict[QuotaNode, tuple[list[_Entry], Iterator[_Entry]]] = {}
 
     def __iter__(self) -> Iterator[ClusterQueueInfo]:
         while queue := self._descend(self._search.queue.root):
@@ -139,38 +143,40 @@ class _LargestShares:
         if isinstance(node, ClusterQueueInfo):
             return node if self._first(node) else None
         ours = self._our_child.get(node)
-        if (heap := self._heaps.get(node)) is None:
-            # Ties are left open here, since settling one means looking for the queue's candidates.
-            heap = self._heaps[node] = [
-                (-share[0], -share[1], (), place, child)
-                for place, child in enumerate(node.children)
-                if (share := child.share()) is not NO_SHARE or child is ours
-            ]
-            heapify(heap)
+        heap, rest = self._heaps.get(node) or self._heaps.setdefault(node, self._start(node, ours))
         while heap:
-            weightless, permille, _, place, child = heap[0]
-            if self._only_larger and ours and ours.share() > (-weightless, -permille):
+            rank, place, from_ranking = heap[0]
+            if self._only_larger and ours and ours.share() > (-rank[0], -rank[1]):
                 return None
+            if from_ranking:
+                heapreplace(heap, (rank, place, False))
+                if following := next(rest, None):
+                    heappush(heap, following)
+                continue
+            child = node.children[place]
             gives = child is ours or (child.borrowed() and (ours is None or self._may_be_fair(ours, child)))
-            entry = self._current_entry(child, place) if gives else None
-            if entry and entry != heap[0]:
-                heapreplace(heap, entry)
-            elif entry and (queue := self._descend(child)):
+            current = self._current_rank(child) if gives else None
+            if current and current != rank:
+                heapreplace(heap, (current, place, False))
+            elif current and (queue := self._descend(child)):
                 return queue
             else:
                 heappop(heap)
         return None
 
-    def _current_entry(self, child: QuotaNode, place: int) -> _Entry | None:
+    def _start(self, cohort: QuotaNode, ours: QuotaNode | None) -> tuple[list[_Entry], Iterator[_Entry]]:
+        """Ties are left open here, since settling one means looking for the queue's candidates."""
+        search, children = self._search, cohort.children
+        others = search.rankings.by_share(cohort) if search.may_have_candidates(cohort) else ()
+        rest = ((rank, place, True) for rank, place in others if children[place] is not ours)
+        return sorted([*islice(rest, 1), *([(share_rank(ours), children.index(ours), False)] if ours else ())]), rest
+
+    def _current_rank(self, child: QuotaNode) -> Rank | None:
         if not isinstance(child, ClusterQueueInfo):
-            return _entry(child, (), place)
-        first = self._first(child)
-        return _entry(child, (child is self._search.queue, *self._search.rank(first)), place) if first else None
-
-
-def _entry(child: QuotaNode, first_victim: tuple[float, ...], place: int) -> _Entry:
-    weightless, permille = child.share()
-    return -weightless, -permille, first_victim, place, child
+            return share_rank(child)
+        if (first := self._first(child)) is None:
+            return None
+        return share_rank(child, (child is self._search.queue, *self._search.rankings.rank(first)))
 
 
 def _branches(one: QuotaNode, other: QuotaNode) -> tuple[QuotaNode, QuotaNode]:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from heapq import merge
-from itertools import pairwise, takewhile
+from itertools import pairwise, repeat, takewhile
 from typing import NamedTuple
 
 from vez.engine.cache.queues import ClusterQueueInfo, Rank
 from vez.engine.cache.quota import QuotaNode
 from vez.engine.cache.ranking import FIRST, merge_lazily
-from vez.engine.cache.running import Ranked
-from vez.engine.cache.workload import WorkloadInfo
+from vez.engine.cache.victims import Ranked, VictimRankings
 from vez.engine.preemption.search import VictimSearch
 
 
@@ -27,36 +26,31 @@ class Pool:
         self._meeting_in = meeting_in
         self._ours = set(search.queue.lineage())
 
-    def __contains__(self, queue: ClusterQueueInfo) -> bool:
+    def __contains__(self, queue: object) -> bool:
         """Each cohort between the queue and the one that it shares with the preemptor must be over its quota too."""
-        node: QuotaNode | None = queue
+        node = queue if isinstance(queue, QuotaNode) else None
         while node and node not in self._ours and node.borrows_any(self._search.contested):
             node = node.parent
         return node in self._meeting_in
 
-    def includes(self, workload: WorkloadInfo, below: float) -> bool:
-        return workload.allocation.queue in self and self._search.is_candidate(workload, below)
-
     def may_give(self, below: float) -> bool:
         """A quick test of whether there are candidates below this priority. False is certain, and True is not."""
-        return bool(self._meeting_in) and self._holds_candidates(self._meeting_in[-1], below)
+        return bool(self._meeting_in) and self._search.may_have_candidates(self._meeting_in[-1], below)
 
     def has_candidates(self) -> bool:
         return any(self._with_candidates(self._meeting_in))
 
-    def ordered_by_usage(self) -> ClusterQueueInfo | None:
-        """Past usage orders the candidates only if they are all in one queue. This is that queue."""
-        queues = self._with_candidates([] if self._search.rules.order else self._meeting_in)
-        return first if (first := next(queues, None)) and first.by_usage and not any(queues) else None
+    def rankings(self) -> VictimRankings:
+        """Those that order this pool's candidates."""
+        search = self._search
+        if self._meeting_in == [search.queue]:
+            return search.rankings_for([search.queue])
+        return search.rankings_for(self._with_candidates(self._meeting_in))
 
-    def by_rank(self, below: float = math.inf) -> Ranked:
+    def ranked(self, rankings: VictimRankings, below: float = math.inf) -> Ranked:
         """The workloads that the preemptor may evict, and whose priority is below the given one."""
-        streams = [self._ranked(node, below) for node in self._meeting_in]
+        streams = [self._ranked(rankings, node, below) for node in self._meeting_in]
         return streams[0] if len(streams) == 1 else merge(*streams)
-
-    def of_one(self, queue: ClusterQueueInfo, below: float = math.inf) -> Ranked:
-        """Those of one queue, in that queue's own order."""
-        return takewhile(lambda _: queue in self, self._search.ranked([queue], below))
 
     def _with_candidates(self, nodes: Iterable[QuotaNode]) -> Iterator[ClusterQueueInfo]:
         for node in nodes:
@@ -65,30 +59,23 @@ class Pool:
             elif self._search.has_candidates(node):
                 yield node
 
-    def _holds_candidates(self, node: QuotaNode, below: float) -> bool:
+    def _ranked(self, rankings: VictimRankings, node: QuotaNode, below: float) -> Ranked:
         search = self._search
-        below = min(below, search.reach(own=node is search.queue))
-        if below == -math.inf or not search.queue.crowded:
-            return below > -math.inf
-        return any(node.holds_any_below(below, key) for key in search.contested)
-
-    def _ranked(self, node: QuotaNode, below: float) -> Ranked:
         if isinstance(node, ClusterQueueInfo):
-            yield from takewhile(lambda _: node in self, self._search.by_rank([node], below))
+            yield from takewhile(lambda _: node in self, search.by_rank(rankings, [node], below))
         else:
             children = self._borrowing_children(node, below)
-            yield from merge_lazily((first, self._ranked(child, below)) for first, child in children)
+            if rankings is not search.rankings:  # Only one queue has candidates.
+                children = ((FIRST, child) for _, child in children)
+            yield from merge_lazily((first, self._ranked(rankings, child, below)) for first, child in children)
 
     def _borrowing_children(self, cohort: QuotaNode, below: float) -> Iterator[tuple[Rank, QuotaNode]]:
         """Each comes after a rank that none of its workloads is below. That is only worked out in a crowded cohort."""
         search = self._search
-        if not self._holds_candidates(cohort, below):
+        if not search.may_have_candidates(cohort, below):
             return
-        if search.queue.crowded:
-            children = search.running.children(cohort, search.rules.order)
-        else:
-            children = [(FIRST, child) for child in cohort.children]
-        for first, child in children:
+        children = search.rankings.children(cohort) if search.queue.crowded else zip(repeat(FIRST), cohort.children)
+        for first, child in search.rankings.up_to(children, min(below, search.reach(own=False))):
             if child not in self._ours and child.borrows_any(search.contested):
                 yield first, child
 

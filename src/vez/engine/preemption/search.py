@@ -7,15 +7,17 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from heapq import merge
-from itertools import chain, islice
+from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple
 
 from vez.engine.cache.domains import members
 from vez.engine.cache.nodes import NodeInfo
-from vez.engine.cache.queues import ClusterQueueInfo, Rank
-from vez.engine.cache.running import Ranked, RunningWorkloads, rank
+from vez.engine.cache.queues import ClusterQueueInfo
+from vez.engine.cache.quota import QuotaNode
+from vez.engine.cache.running import RunningWorkloads
 from vez.engine.cache.transaction import Transaction
+from vez.engine.cache.victims import Ranked, VictimRankings, kueue_rank
 from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.placement.gangs import placeable
 from vez.engine.placement.search import Gang
@@ -74,8 +76,11 @@ class VictimSearch:
     victims: Victims = field(default_factory=dict)
     within_quota: bool = field(init=False)
     """The preemptor needs no more of the contested quota than its queue has left of its own."""
+    rankings: VictimRankings = field(init=False)
+    """They order the candidates, apart from the past usage that counts among those of one ClusterQueue."""
 
     def __post_init__(self) -> None:
+        self.rankings = self.running.rankings(self._flavors(), self.rules.order or kueue_rank)
         self.within_quota = not any(self.queue.would_borrow(key, self.quota[key]) for key in self.contested)
 
     def candidates(self, queues: Collection[ClusterQueueInfo], below: float = math.inf) -> Iterator[WorkloadInfo]:
@@ -86,15 +91,27 @@ class VictimSearch:
         return map(itemgetter(1), self.ranked(queues, below))
 
     def ranked(self, queues: Collection[ClusterQueueInfo], below: float = math.inf) -> Ranked:
-        """The `candidates`, each after its sort key. Past usage counts among those of one ClusterQueue."""
-        ranked = self.by_rank(queues, below)
-        if not self.rules.order and any(queue.by_usage for queue in queues) and self._only_one_has_candidates(queues):
-            return iter(sorted([((-each.local.score, *first), each) for first, each in ranked]))
-        return ranked
+        """The `candidates`, each after its sort key."""
+        giving = queues if len(queues) == 1 else filter(self.has_candidates, queues)
+        return self.by_rank(self.rankings_for(giving), queues, below)
 
-    def by_rank(self, queues: Iterable[ClusterQueueInfo], below: float = math.inf) -> Ranked:
-        levels = [level for queue in queues for level in self._levels(queue, below)]
+    def rankings_for(self, queues: Iterable[ClusterQueueInfo]) -> VictimRankings:
+        """Given the queues that have candidates: past usage orders those only if there is one, and it goes by that."""
+        rest = iter(() if self.rules.order else queues)
+        if (first := next(rest, None)) and first.by_usage and not any(rest):
+            return self.running.by_usage(self._flavors())
+        return self.rankings
+
+    def by_rank(self, rankings: VictimRankings, queues: Iterable[ClusterQueueInfo], below: float) -> Ranked:
+        levels = [level for queue in queues for level in self._levels(rankings, queue, below)]
         return (entry for entry in (levels[0] if len(levels) == 1 else merge(*levels)) if self._may_evict(entry[1]))
+
+    def may_have_candidates(self, node: QuotaNode, below: float = math.inf) -> bool:
+        """A quick test of the preemptor's queue, or of the other queues in a cohort. False is certain."""
+        below = min(below, self.reach(own=node is self.queue))
+        if below == -math.inf or not self.queue.crowded:
+            return below > -math.inf
+        return any(node.holds_any_below(below, key) for key in self.contested)
 
     def is_candidate(self, workload: WorkloadInfo, below: float) -> bool:
         """Whether a running workload is among the `candidates` of its queue."""
@@ -120,35 +137,34 @@ class VictimSearch:
             if request.filters or accepting.bit_count() * _FEW_OF > len(request.tree.nodes):
                 return None
             nodes += (request.tree.nodes[leaf] for leaf in members(accepting))
+        if not nodes:
+            return None
         narrowed = copy(self)
         narrowed.running = RunningWorkloads(chain(*map(self.running.on, nodes)))
-        return narrowed if nodes else None
+        narrowed.rankings = narrowed.running.rankings(self._flavors(), self.rankings.order)
+        return narrowed
 
     def has_candidates(self, queue: ClusterQueueInfo) -> bool:
-        return any(self._may_evict(each) for _, each in chain(*self._levels(queue, math.inf)))
+        return any(self._may_evict(each) for _, each in chain(*self._levels(self.rankings, queue, math.inf)))
 
-    def rank(self, candidate: WorkloadInfo) -> Rank:
-        """Orders the candidates, apart from the past usage that counts among those of one ClusterQueue."""
-        return rank(self.rules.order, candidate)
+    def _flavors(self) -> frozenset[str]:
+        return frozenset(map(itemgetter(0), self.contested))
 
-    def _levels(self, queue: ClusterQueueInfo, below: float) -> list[Ranked]:
+    def _levels(self, rankings: VictimRankings, queue: ClusterQueueInfo, below: float) -> list[Ranked]:
         """The queue's workloads of each priority that the preemption policy reaches."""
-        running, order, preemptor, own = self.running, self.rules.order, self.preemptor, queue is self.queue
+        preemptor, own = self.preemptor, queue is self.queue
         below = min(below, self.reach(own))
         return [
-            running.ranked_newer(queue, priority, order, than=preemptor.spec.created)
+            rankings.newer(queue, priority, than=preemptor.spec.created)
             if own and priority == preemptor.priority
-            else running.ranked(queue, priority, order)
-            for priority in running.by_queue.get(queue, ())
+            else iter(rankings.level(queue, priority))
+            for priority in self.running.by_queue.get(queue, ())
             if priority < below
         ]
 
     def _may_evict(self, candidate: WorkloadInfo) -> bool:
         useful = not self.contested.isdisjoint(candidate.allocation.quota) and candidate not in self.needed
         return useful and not self.rules.spares(self, candidate)
-
-    def _only_one_has_candidates(self, queues: Collection[ClusterQueueInfo]) -> bool:
-        return len(queues) == 1 or len(list(islice(filter(self.has_candidates, queues), 2))) == 1
 
     def evict(self, victim: WorkloadInfo, reason: PreemptionReason) -> None:
         self.victims[victim] = reason

@@ -5,15 +5,17 @@ a large fleet, that is thousands of trials. Here a candidate is tried only once 
 together make room for another pod. Past the first few, only the nodes that get there first are looked at.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import chain, islice
 from operator import itemgetter
+from typing import NamedTuple
 
 from vez.engine.cache.nodes import NodeInfo, Vector
-from vez.engine.cache.queues import Rank
+from vez.engine.cache.queues import ClusterQueueInfo, Rank
 from vez.engine.cache.ranking import FIRST, merge_lazily
-from vez.engine.cache.running import Ranked
 from vez.engine.cache.transaction import Transaction
+from vez.engine.cache.victims import Ranked, VictimRankings
 from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.placement.search import PlacementRequest
 from vez.engine.preemption.search import VictimSearch
@@ -25,12 +27,23 @@ _WALKED = 64
 _WALKED_A_NODE = 4
 
 
+class Source(NamedTuple):
+    """Where a stream of candidates comes from, so that those on one node can be found without reading it."""
+
+    rankings: VictimRankings
+    below: float
+    """Their priorities are below this."""
+    queues: Container[ClusterQueueInfo]
+
+
 def is_hopeless(search: VictimSearch) -> bool:
     """For pods that accept few nodes: whether those would lack room even if every candidate on them left."""
     if not (narrowed := search.on_accepting_nodes()):
         return False
     with Transaction() as trial:
-        trial.remove_all(narrowed.candidates(narrowed.running.by_queue))
+        queues = narrowed.running.by_queue
+        giving = [queue for queue in queues if queue is search.queue or queue.borrows_any(search.contested)]
+        trial.remove_all(each for _, each in narrowed.by_rank(narrowed.rankings, giving, math.inf))
         return not all(gang.has_room(search.view) for gang in search.gangs)
 
 
@@ -38,12 +51,9 @@ def evict_for_nodes(
     search: VictimSearch,
     candidates: Ranked,
     evict: Callable[[WorkloadInfo], object],
-    includes: Callable[[WorkloadInfo], bool] | None = None,
+    source: Source | None = None,
 ) -> bool:
-    """The preemptor has its quota already. Returns whether its pods then have nodes too.
-
-    If the candidates are in the order of `search.rank`, `includes` should say whether a workload is one of them.
-    """
+    """The preemptor has its quota already. Returns whether its pods then have nodes too."""
     gang, *others = search.gangs
     # With several kinds of pod, or with filters, an eviction can help without making room for a whole pod.
     plain = not (others or gang.leader or gang.request.filters)
@@ -56,8 +66,8 @@ def evict_for_nodes(
                 yield rank, candidate
 
     walk = unseen(candidates)
-    if plain and includes:
-        batches = _node_by_node(search, gang.request, candidates, includes)
+    if plain and source:
+        batches = _node_by_node(search, gang.request, candidates, source)
         walk = chain(islice(walk, _WALKED), merge_lazily((rank, unseen(batch)) for rank, batch in batches))
     workloads = map(itemgetter(1), walk)
     for group in _making_room(gang.request, workloads) if plain else ([each] for each in workloads):
@@ -71,7 +81,7 @@ def evict_for_nodes(
 
 
 def _node_by_node(
-    search: VictimSearch, request: PlacementRequest, candidates: Ranked, includes: Callable[[WorkloadInfo], bool]
+    search: VictimSearch, request: PlacementRequest, candidates: Ranked, source: Source
 ) -> Iterator[tuple[Rank, Ranked]]:
     """The candidates on each node, after the lowest rank at which evicting could make room for a pod there.
 
@@ -81,9 +91,11 @@ def _node_by_node(
     unit = 1 << max(0, amount.bit_length() - 3)  # Similar amounts share a ranking.
     tree, accepting = request.tree, request.tree.accepting(request.constraints)
     more = list(islice(candidates, _WALKED_A_NODE))
-    for rank, leaf in search.running.leaves(tree, resource, amount - amount % unit, search.rules.order) if more else ():
-        there = filter(includes, search.running.on(tree.nodes[leaf])) if accepting >> leaf & 1 else ()
-        yield rank, iter(sorted([*more, *((search.rank(each), each) for each in there)]))
+    rankings, below, queues = source
+    for rank, leaf in rankings.up_to(rankings.leaves(tree, resource, amount - amount % unit), below) if more else ():
+        there = search.running.on(tree.nodes[leaf]) if accepting >> leaf & 1 else ()
+        there = (each for each in there if search.is_candidate(each, below) and each.allocation.queue in queues)
+        yield rank, iter(sorted([*more, *((rankings.rank(each), each) for each in there)]))
         if not (more := list(islice(candidates, _WALKED_A_NODE))):
             return
 

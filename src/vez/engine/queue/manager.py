@@ -6,7 +6,7 @@ between. Here the second step follows the first at once.
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from vez.engine.cache.cluster import ClusterCache
@@ -58,6 +58,8 @@ class QueueManager:
         """For each root, the capacity that has not yet been offered to the inadmissible workloads."""
         self._risen: dict[Hashable, None] = {}
         """The owners of the gauges that have risen, for as long as that may help some crowded queue."""
+        self._newly_freed = False
+        """Whether any gauge may have risen since the last cycle read them."""
         self._sweep: list[ClusterQueueInfo] = []
         self._sweep_again = False
         self._sweep_at = math.inf
@@ -109,7 +111,7 @@ class QueueManager:
         freed = self._freed.setdefault(queue.root, _FreedCapacity())
         freed.queues[queue] = None
         freed.nodes |= dict.fromkeys(nodes)
-        self._pending[queue].quota_returned = True
+        self._pending[queue].quota_returned = self._newly_freed = True
         self.activate(queue)
 
     def offer_at_once(self, queue: ClusterQueueInfo, nodes: Iterable[NodeInfo]) -> None:
@@ -153,7 +155,9 @@ class QueueManager:
         if now >= self._sweep_at:
             self._sweep_on()
 
-    def take(self, best_helped: Callable[[Iterable[Hashable]], ClusterQueueInfo | None]) -> list[ClusterQueueInfo]:
+    def take(
+        self, best_helped: Callable[[Collection[Hashable], bool], ClusterQueueInfo | None]
+    ) -> list[ClusterQueueInfo]:
         """The queues of the next cycle. Their trees have no further cycle unless they are activated again.
 
         Crowded queues are not all retried. Each cycle retries the one that `best_helped` picks for the risen gauges.
@@ -167,7 +171,8 @@ class QueueManager:
                 self._retry(queues_under(root))
             self.offer_nodes(freed.nodes)
         if self._risen:
-            if best := best_helped(self._risen):
+            best, self._newly_freed = best_helped(self._risen, self._newly_freed), False
+            if best:
                 self._retry([best])
             else:
                 self._risen = {}
@@ -204,7 +209,7 @@ class QueueManager:
 
     def _note_rise(self, owners: Iterable[Hashable]) -> None:
         self._risen |= dict.fromkeys(owners)
-        self._sweep_again = True
+        self._sweep_again = self._newly_freed = True
         self._sweep_at = min(self._sweep_at, self._cache.now + _SWEEP_SECONDS)
 
     def _sweep_on(self) -> None:

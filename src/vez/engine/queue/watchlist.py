@@ -1,7 +1,7 @@
 """The inadmissible classes of crowded queues, indexed by the gauge that each waits for."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from heapq import heappop, heappush
 from itertools import count
 
@@ -30,6 +30,8 @@ class Watchlist:
 
     def __init__(self) -> None:
         self._by_owner: dict[Hashable, dict[Gauge, _GaugeWatches]] = {}
+        self._reached: dict[Gauge, _GaugeWatches] = {}
+        """The gauges that were not too low for all their classes when they were last read."""
         self._serials = count()
         self._entries = 0
         self._compact_at = 1024
@@ -42,19 +44,27 @@ class Watchlist:
         if self._entries > self._compact_at:
             self._compact()
 
-    def pop(self, owners: Iterable[Hashable], read: Callable[[Gauge, NodeView], int]) -> ClusterQueueInfo | None:
-        """The queue of the first class for which a gauge of these owners has reached its level."""
+    def pop(
+        self, owners: Collection[Hashable], freed: bool, read: Callable[[Gauge, NodeView], int]
+    ) -> ClusterQueueInfo | None:
+        """The queue of the first class for which a gauge of these owners has reached its level.
+
+        Unless something was `freed` since the last call, the gauges that were too low then are not read again.
+        """
+        for owner in owners if freed else ():
+            self._reached |= self._by_owner.get(owner, {})
         # Limits only take away, and a reading without them is cheaper, so that reading makes the short list.
         short_list: list[tuple[_Watch, int, int, NodeView, Gauge]] = []
-        for owner in owners:
-            for gauge, watches in self._by_owner.get(owner, {}).items():
-                if watches.heaps and (reading := read(gauge, CURRENT)) >= watches.least:
-                    for level, view in [key for key in watches.heaps if key[0] <= reading]:
-                        if watch := _first_current(watches.heaps[level, view]):
-                            short_list.append((watch, len(short_list), level, view, gauge))
-                        else:
-                            del watches.heaps[level, view]
-                            watches.least = min((level for level, _ in watches.heaps), default=math.inf)
+        gauges, self._reached = self._reached, {}
+        for gauge, watches in gauges.items():
+            if watches.heaps and gauge.owner in owners and (reading := read(gauge, CURRENT)) >= watches.least:
+                self._reached[gauge] = watches
+                for level, view in [key for key in watches.heaps if key[0] <= reading]:
+                    if watch := _first_current(watches.heaps[level, view]):
+                        short_list.append((watch, len(short_list), level, view, gauge))
+                    else:
+                        del watches.heaps[level, view]
+                watches.least = min(watches.heaps, default=(math.inf,))[0]
         for (_, _, eq_class), _, level, view, gauge in sorted(short_list):
             if read(gauge, view) >= level:
                 eq_class.forget_shortfalls()
@@ -67,10 +77,11 @@ class Watchlist:
         heappush(watches.heaps.setdefault((level, view), []), watch)
         watches.least = min(watches.least, level)
         self._entries += 1
+        self._reached[gauge] = watches
 
     def _compact(self) -> None:
         """Drop the entries that were replaced."""
-        previous, self._by_owner, self._entries = self._by_owner, {}, 0
+        previous, self._by_owner, self._reached, self._entries = self._by_owner, {}, {}, 0
         for gauges in previous.values():
             for gauge, watches in gauges.items():
                 for (level, view), heap in watches.heaps.items():

@@ -4,7 +4,7 @@ A nomination is costly, so each class remembers the threshold that it last faile
 one comparison with a gauge that is read once a cycle.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable
 
 from vez.engine.cache.queues import ClusterQueueInfo
 from vez.engine.cache.quota import QuotaNode
@@ -115,9 +115,9 @@ class InadmissibleWorkloads:
             if not self._falls_short(eq_class) or eq_class.priority > evicts_above(eq_class.queue, self._running):
                 self._pending[eq_class.queue].needs_sweep = True
 
-    def best_helped(self, owners: Iterable[Hashable]) -> ClusterQueueInfo | None:
+    def best_helped(self, owners: Collection[Hashable], freed: bool) -> ClusterQueueInfo | None:
         """The crowded queue with the first class that the gauges of these owners may now let start."""
-        return self._watchlist.pop(owners, lambda gauge, view: self._in_view(view)[gauge])
+        return self._watchlist.pop(owners, freed, lambda gauge, view: self._in_view(view)[gauge])
 
     def _in_view(self, view: NodeView) -> _Readings:
         if view not in self._readings:
