@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.growth import LOADS, Scene
-from tests.engine.world import FAIR, World, model, node, quota
+from tests.engine.world import FAIR, HOST, World, model, node, pods, quota
 from vez.api.core import NodeSelectorRequirement, NodeSelectorTerm, Toleration
 from vez.engine.cache.domains import DomainTree, members
 from vez.engine.cache.nodes import NodeCache
@@ -88,6 +88,23 @@ def test_a_job_in_a_crowded_cohort_starts_when_its_quota_is_freed_in_two_places(
     world.finish("own")
 
     assert world.finish("other") == {"stays", "large"}
+
+
+@pytest.mark.parametrize("idle_queues", [0, 17])
+def test_a_job_clears_a_node_that_its_own_queue_shares_with_a_borrower(idle_queues):
+    world = World()
+    world.fleet(node("n0"), node("n1"))
+    for index in range(idle_queues):
+        world.queue(f"idle{index}", 0, cohortName="pool")
+    rules = {"reclaimWithinCohort": "LowerPriority", "withinClusterQueue": "LowerPriority"}
+    world.queue("ours", 32, cohortName="pool", preemption=rules)
+    world.queue("theirs", 0, cohortName="pool")
+    world.submit("own", "ours", pods(1, 4, selector={HOST: "n0"}))
+    world.submit("shares", "theirs", pods(1, 4, selector={HOST: "n0"}))
+    world.submit("important", "ours", pods(1, 4, selector={HOST: "n1"}), priority=100)
+    world.submit("newest", "theirs", pods(1, 4, selector={HOST: "n1"}))
+
+    assert world.submit("large", "ours", 8, priority=10) == {"large", "important", "newest"}
 
 
 VALUES = st.sampled_from(["1", "2", "n0", "r1"])

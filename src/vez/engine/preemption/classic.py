@@ -3,7 +3,10 @@
 import math
 from itertools import accumulate
 
+from vez.engine.cache.nodes import NodeInfo
 from vez.engine.cache.queues import ClusterQueueInfo
+from vez.engine.cache.ranking import FIRST
+from vez.engine.cache.victims import Ranked, VictimRankings
 from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.preemption import shortcut
 from vez.engine.preemption.pools import Pool, Pools
@@ -14,42 +17,109 @@ from vez.engine.types.spec import FlavorResource
 def find_victims(search: VictimSearch) -> Victims:
     pools = Pools.of(search)
     for borrowing in _attempts(search, pools):
-        below = _outranked_below(search) if borrowing else math.inf
-        groups = (pools.borrowers, math.inf), (pools.rivals, below), (pools.own, math.inf)
-        if any(_evict_from(search, pools, pool, below, borrowing) for pool, below in groups if pool.may_give(below)):
+        if not (borrowing or search.is_within_own_quota()):
+            # Kueue first evicts everybody else on trial, although only the queue's own workloads can help with this.
+            if not _evict_own_excess(search, pools.own):
+                search.restart()
+                continue
+            if not search.gangs and (victims := _evict_others_too(search, pools)):
+                return victims
+            search.restart()
+        if _Eviction(search, pools, borrowing).evict_from(*pools):
             return search.conclude(borrowing)
         search.restart()
     return {}
 
 
-def _evict_from(search: VictimSearch, pools: Pools, pool: Pool, below: float, borrowing: bool) -> bool:
-    """Evict from one of the pools, in order, until the preemptor fits. Returns whether it does."""
-    own, outranked = pool is pools.own, _outranked_below(search) if pool is pools.rivals else -math.inf
+def _evict_own_excess(search: VictimSearch, own: Pool) -> bool:
+    """Evict from the preemptor's queue until it would not have to borrow. Returns whether that is possible."""
+    for _, candidate in own.ranked(own.rankings()):
+        search.evict(candidate, "InClusterQueue")
+        if search.is_within_own_quota():
+            search.spare_while(search.is_within_own_quota)
+            return True
+    return False
 
-    def evict(candidate: WorkloadInfo) -> bool:
-        if own:
-            search.evict(candidate, "InClusterQueue")
-        elif candidate.allocation.queue in pool:
-            search.evict(
-                candidate, "InCohortReclaimWhileBorrowing" if candidate.priority < outranked else "InCohortReclamation"
+
+def _evict_others_too(search: VictimSearch, pools: Pools) -> Victims:
+    """After `_evict_own_excess`, where only quota matters: the same victims as in Kueue's order, or else none."""
+    own, search.victims = search.victims, {}
+    if search.fits(borrowing=False) or _Eviction(search, pools, borrowing=False).evict_from(*pools[:2]):
+        return search.conclude(borrowing=False) | own
+    return {}
+
+
+class _Eviction:
+    """One try to make the preemptor fit, with or without `borrowing`."""
+
+    def __init__(self, search: VictimSearch, pools: Pools, borrowing: bool) -> None:
+        self._search = search
+        self._pools = pools
+        self._borrowing = borrowing
+        self._outranked = _outranked_below(search)
+        self._passed_over: list[Pool] = []
+        """The pools in which the shortcut has left candidates that free no node by themselves."""
+
+    def evict_from(self, *pools: Pool) -> bool:
+        """Evict from one pool after another, until the preemptor fits. Returns whether it does."""
+        return any(self._evict_from(pool) for pool in pools if pool.may_give(self._below(pool)))
+
+    def _evict_from(self, pool: Pool) -> bool:
+        search, rankings = self._search, pool.rankings()
+        candidates = pool.ranked(rankings, self._below(pool))
+        if self._passed_over:
+            return self._take_shortcut(pool, rankings, candidates)
+        for _, candidate in candidates:
+            if self._evict(candidate) and search.has_quota(self._borrowing):
+                if search.fits(self._borrowing):
+                    return True
+                # In Kueue a needless eviction on trial uses up what a queue has borrowed, so the shortcut may find
+                # other victims among borrowers. It is taken there only in crowded cohorts, where that costs too much.
+                if pool is self._pools.own or search.queue.crowded:
+                    return self._take_shortcut(pool, rankings, candidates)
+        return False
+
+    def _take_shortcut(self, pool: Pool, rankings: VictimRankings, candidates: Ranked) -> bool:
+        search, below = self._search, self._below(pool)
+        source: shortcut.Source | None = shortcut.Source(rankings, below, pool)
+        if narrowed := search.on_accepting_nodes():
+            candidates, source = (
+                narrowed.ranked([each for each in narrowed.running.by_queue if each in pool], below),
+                None,
             )
+        if self._passed_over:
+            candidates, source = self._after_neighbours(candidates), None
+        fits = shortcut.evict_for_nodes(search, candidates, self._evict, source)
+        self._passed_over.append(pool)
+        return fits
+
+    def _after_neighbours(self, candidates: Ranked) -> Ranked:
+        """Before each candidate come those on its nodes that were passed over, since together they may free a node."""
+        search, seen = self._search, set[NodeInfo]()
+        for rank, candidate in candidates:
+            for node in (each.node for each in candidate.allocation.nodes if each.node not in seen):
+                seen.add(node)
+                for pool in self._passed_over:
+                    source = shortcut.Source(search.rankings, self._below(pool), pool)
+                    yield from ((FIRST, each) for _, each in source.on(node, search))
+            yield rank, candidate
+
+    def _evict(self, candidate: WorkloadInfo) -> bool:
+        """Returns False if its queue has ceased to borrow."""
+        search, queue = self._search, candidate.allocation.queue
+        if queue is search.queue:
+            search.evict(candidate, "InClusterQueue")
+        elif queue in self._pools.borrowers:
+            search.evict(candidate, "InCohortReclamation")
+        elif queue in self._pools.rivals:
+            outranked = candidate.priority < self._outranked
+            search.evict(candidate, "InCohortReclaimWhileBorrowing" if outranked else "InCohortReclamation")
         return candidate in search.victims
 
-    rankings = pool.rankings()
-    candidates = pool.ranked(rankings, below)
-    for _, candidate in candidates:
-        if evict(candidate) and search.has_quota(borrowing):
-            if search.fits(borrowing):
-                return True
-            # In Kueue a needless eviction on trial uses up what a queue has borrowed, so the shortcut may find other
-            # victims among borrowers. It is taken there only in crowded cohorts, where Kueue's way costs too much.
-            if own or search.queue.crowded:
-                if narrowed := search.on_accepting_nodes():
-                    queues = [queue for queue in narrowed.running.by_queue if queue in pool]
-                    return shortcut.evict_for_nodes(search, narrowed.ranked(queues, below), evict)
-                source = shortcut.Source(rankings, min(below, search.reach(own)), pool)
-                return shortcut.evict_for_nodes(search, candidates, evict, source)
-    return False
+    def _below(self, pool: Pool) -> float:
+        """The priority below which the pool has candidates."""
+        reach = self._search.reach(own=pool is self._pools.own)
+        return min(reach, self._outranked) if self._borrowing and pool is self._pools.rivals else reach
 
 
 def may_get_by_evicting(queue: ClusterQueueInfo, priority: int, key: FlavorResource, amount: int) -> bool:
@@ -82,8 +152,6 @@ def _attempts(search: VictimSearch, pools: Pools) -> tuple[bool, ...]:
     never_borrows = queue.spec.preemption.borrow_within_cohort.policy == "Never"
     if never_borrows and any(queue.would_borrow(key, 1) for key in search.contested):
         return (True,)
-    if pools.borrowers.has_candidates():
-        return True, False
-    if pools.rivals.has_candidates():
-        return (False, True) if never_borrows else (True, False)
-    return (True,)
+    if _outranked_below(search) >= search.reach(own=False) or not pools.rivals.has_candidates():
+        return (True,)
+    return (False, True) if never_borrows and not pools.borrowers.has_candidates() else (True, False)

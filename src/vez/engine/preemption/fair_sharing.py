@@ -9,6 +9,7 @@ from vez.engine.cache.quota import NO_SHARE, QuotaNode
 from vez.engine.cache.transaction import Transaction
 from vez.engine.cache.victims import share_rank
 from vez.engine.cache.workload import Allocation, WorkloadInfo
+from vez.engine.placement.gangs import placeable
 from vez.engine.preemption.search import Victims, VictimSearch
 from vez.engine.types.spec import PreemptionReason
 
@@ -105,11 +106,12 @@ def _is_fair(search: VictimSearch, candidate: WorkloadInfo, strategy: str) -> bo
 def _evict(search: VictimSearch, victim: WorkloadInfo, reason: PreemptionReason) -> bool:
     """Returns whether the preemptor now fits."""
     search.evict(victim, reason)
-    if not all(gang.has_room(search.view) for gang in search.gangs):
-        return False
-    with Transaction() as trial:
-        trial.charge(search.queue, search.quota, -1)
-        return search.fits()
+    return _has_quota(search) and (not search.gangs or placeable(search.gangs, search.view))
+
+
+def _has_quota(search: VictimSearch) -> bool:
+    """The preemptor is charged already."""
+    return all(search.queue.available(key) >= 0 for key, amount in search.quota.items() if amount)
 
 
 class _LargestShares:
@@ -134,9 +136,19 @@ class _LargestShares:
         """Leave out the branches whose share is smaller than that of the preemptor's branch beside them."""
         self._our_child = {cohort: child for child, cohort in pairwise(search.queue.lineage())}
         self._heaps: dict[QuotaNode, tuple[list[_Entry], Iterator[_Entry]]] = {}
+        self._useful: set[QuotaNode] | None = None
+        """If this is set, only the children of the root that are in it can still help."""
 
     def __iter__(self) -> Iterator[ClusterQueueInfo]:
-        while queue := self._descend(self._search.queue.root):
+        search = self._search
+        while not (search.gangs and _has_quota(search)):
+            if not (queue := self._descend(search.queue.root)):
+                return
+            yield queue
+        # Only nodes are lacking now. A branch with nothing on them changes no share but its own, and would be spared.
+        if narrowed := search.on_accepting_nodes():
+            self._useful = {node for queue in (search.queue, *narrowed.running.by_queue) for node in queue.lineage()}
+        while queue := self._descend(search.queue.root):
             yield queue
 
     def _descend(self, node: QuotaNode) -> ClusterQueueInfo | None:
@@ -154,7 +166,9 @@ class _LargestShares:
                     heappush(heap, following)
                 continue
             child = node.children[place]
-            gives = child is ours or (child.borrowed() and (ours is None or self._may_be_fair(ours, child)))
+            gives = child is ours or (
+                self._is_useful(child) and child.borrowed() and (ours is None or self._may_be_fair(ours, child))
+            )
             current = self._current_rank(child) if gives else None
             if current and current != rank:
                 heapreplace(heap, (current, place, False))
@@ -168,8 +182,15 @@ class _LargestShares:
         """Ties are left open here, since settling one means looking for the queue's candidates."""
         search, children = self._search, cohort.children
         others = search.rankings.by_share(cohort) if search.may_have_candidates(cohort) else ()
-        rest = ((rank, place, True) for rank, place in others if children[place] is not ours)
+        rest = (
+            (rank, place, True)
+            for rank, place in others
+            if (child := children[place]) is not ours and self._is_useful(child)
+        )
         return sorted([*islice(rest, 1), *([(share_rank(ours), children.index(ours), False)] if ours else ())]), rest
+
+    def _is_useful(self, child: QuotaNode) -> bool:
+        return self._useful is None or child in self._useful or child.parent is not child.root
 
     def _current_rank(self, child: QuotaNode) -> Rank | None:
         if not isinstance(child, ClusterQueueInfo):

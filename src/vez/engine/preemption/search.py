@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from heapq import merge
 from itertools import chain
 from operator import itemgetter
@@ -178,19 +179,25 @@ class VictimSearch:
         return self.has_quota(borrowing) and (not self.gangs or placeable(self.gangs, self.view))
 
     def has_quota(self, borrowing: bool) -> bool:
-        if not borrowing and any(self.queue.would_borrow(key, amount) for key, amount in self.quota.items() if amount):
-            return False
-        return self.queue.fits(self.quota)
+        return (borrowing or self.is_within_own_quota()) and self.queue.fits(self.quota)
+
+    def is_within_own_quota(self) -> bool:
+        """Whether the preemptor would borrow nothing, without the victims so far."""
+        return not any(self.queue.would_borrow(key, amount) for key, amount in self.quota.items() if amount)
 
     def conclude(self, borrowing: bool = True) -> Victims:
-        """Spare whoever can be spared, starting from the last to be chosen. Returns the victims that remain."""
+        """Spare whoever the preemptor fits without. Returns the victims that remain."""
+        self.spare_while(partial(self.fits, borrowing))
+        return self.victims
+
+    def spare_while(self, holds: Callable[[], bool]) -> None:
+        """Spare each victim without which something still holds, starting from the last but one to be chosen."""
         for victim in reversed(list(self.victims)[:-1]):
             self._count(victim, 1)
-            if self.fits(borrowing):
+            if holds():
                 del self.victims[victim]
             else:
                 self._count(victim, -1)
-        return self.victims
 
     def restart(self) -> None:
         """Spare everybody."""

@@ -35,6 +35,10 @@ class Source(NamedTuple):
     """Their priorities are below this."""
     queues: Container[ClusterQueueInfo]
 
+    def on(self, node: NodeInfo, search: VictimSearch) -> list[tuple[Rank, WorkloadInfo]]:
+        there = (each for each in search.running.on(node) if search.is_candidate(each, self.below))
+        return sorted([(self.rankings.rank(each), each) for each in there if each.allocation.queue in self.queues])
+
 
 def is_hopeless(search: VictimSearch) -> bool:
     """For pods that accept few nodes: whether those would lack room even if every candidate on them left."""
@@ -91,11 +95,10 @@ def _node_by_node(
     unit = 1 << max(0, amount.bit_length() - 3)  # Similar amounts share a ranking.
     tree, accepting = request.tree, request.tree.accepting(request.constraints)
     more = list(islice(candidates, _WALKED_A_NODE))
-    rankings, below, queues = source
+    rankings, below, _ = source
     for rank, leaf in rankings.up_to(rankings.leaves(tree, resource, amount - amount % unit), below) if more else ():
-        there = search.running.on(tree.nodes[leaf]) if accepting >> leaf & 1 else ()
-        there = (each for each in there if search.is_candidate(each, below) and each.allocation.queue in queues)
-        yield rank, iter(sorted([*more, *((rankings.rank(each), each) for each in there)]))
+        there = source.on(tree.nodes[leaf], search) if accepting >> leaf & 1 else ()
+        yield rank, iter(sorted([*more, *there]))
         if not (more := list(islice(candidates, _WALKED_A_NODE))):
             return
 
