@@ -10,10 +10,11 @@ urgent   a job with a launcher and workers, for a twentieth of the fleet, evicts
 
 import argparse
 import gc
+import math
 import random
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from typing import Any
 
@@ -101,6 +102,8 @@ class Scene:
         self.running: dict[str, None] = {}
         self.stopping: list[str] = []
         self.decisions = 0
+        self.deadline = math.inf
+        """The CPU time at which to give up."""
         self._add_objects()
         self._admitted = [self._running_job(node, slot) for node in range(self.nodes) for slot in range(8)]
         self._waiting = [self._waiting_job(index) for index in range(load.waiting * size)]
@@ -139,6 +142,8 @@ class Scene:
 
     def _decide(self) -> None:
         while self.engine.busy:
+            if time.process_time() > self.deadline:
+                raise TimeoutError
             for decision in self.engine.decide():
                 self.decisions += 1
                 if isinstance(decision, spec.Admit):
@@ -227,25 +232,29 @@ class Scene:
         self._apply(queues.ClusterQueue, self._queue(team), spec=fields)
 
 
-def measure(load: Load, size: int) -> dict[str, tuple[float, int]]:
-    """For each phase, the CPU seconds and the number of admissions and evictions."""
+def measure(load: Load, size: int, limit: float) -> dict[str, tuple[float, int]]:
+    """For each phase, the CPU seconds and the number of admissions and evictions. Past the limit it is infinite."""
 
     def timed(scene: Scene, phase: Callable[[Scene], None], times: int = 1) -> tuple[float, int]:
         gc.collect()
         gc.disable()  # Its pauses come at random, and the controller and the replays tune it themselves.
         began, decisions = time.process_time(), scene.decisions
-        for _ in range(times):
-            phase(scene)
-        gc.enable()
+        scene.deadline = began + limit
+        try:
+            for _ in range(times):
+                phase(scene)
+        except TimeoutError:
+            return math.inf, scene.decisions - decisions
+        finally:
+            gc.enable()
         return (time.process_time() - began) / times, scene.decisions - decisions
 
-    full = Scene(load, size)
-    return {
-        "fill": timed(Scene(load, size), Scene.fill),
-        "restart": timed(full, Scene.restart),
-        "finish": timed(full, Scene.finish, FINISHES),
-        "urgent": timed(full, Scene.urgent),
-    }
+    results, full = {"fill": timed(Scene(load, size), Scene.fill)}, Scene(load, size)
+    for phase, times in ((Scene.restart, 1), (Scene.finish, FINISHES), (Scene.urgent, 1)):
+        seconds, _ = results[phase.__name__] = timed(full, phase, times)
+        if seconds == math.inf:
+            break
+    return results
 
 
 def main() -> None:
@@ -254,18 +263,21 @@ def main() -> None:
         "loads", nargs="*", help=f"{', '.join(LOADS)}, or the seed of a random mix; default: all, and 1-20"
     )
     parser.add_argument("--sizes", type=int, nargs=2, default=SIZES, help="in thousands of GPUs (default: 1 10)")
+    parser.add_argument("--limit", type=float, default=60, help="the CPU seconds that a phase may take (default: 60)")
+    parser.add_argument("--no-policy", action="store_true", help="leave the Policy out of the mixes that have one")
     args = parser.parse_args()
     worst = (0.0, "")
     print("Each cell has the milliseconds at both sizes, their ratio, and the decisions at both sizes.")
     for name in args.loads or [*LOADS, *map(str, range(1, 21))]:
         load = LOADS.get(name) or random_load(int(name))
-        small, large = (measure(load, size) for size in args.sizes)
+        load = replace(load, policy=False) if args.no_policy else load
+        small, large = (measure(load, size, args.limit) for size in args.sizes)
         print(f"{name}: {load}")
-        for phase, (seconds, decisions) in large.items():
-            before, decided = small[phase]
-            worst = max(worst, (seconds / before, f"{phase} of {name}"))
+        for phase, (before, decided), (seconds, decisions) in zip(small, small.values(), large.values(), strict=False):
+            growth = math.inf if seconds == math.inf else seconds / before
+            worst = max(worst, (growth, f"{phase} of {name}"))
             times = f"{1000 * before:9.1f} -> {1000 * seconds:9.1f}"
-            print(f"  {phase:8}{times} {seconds / before:6.1f}x {decided:6} -> {decisions}", flush=True)
+            print(f"  {phase:8}{times} {growth:6.1f}x {decided:6} -> {decisions}", flush=True)
     print(f"The worst growth is {worst[0]:.1f} times, in the {worst[1]}.")
 
 

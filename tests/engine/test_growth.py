@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.growth import LOADS, Scene
+from benchmarks.growth import LOADS, Load, Scene
 from tests.engine.world import FAIR, HOST, World, model, node, pods, quota
 from vez.api.core import NodeSelectorRequirement, NodeSelectorTerm, Toleration
 from vez.engine.cache.domains import DomainTree, members
@@ -29,6 +29,9 @@ def calls(work):
     return count
 
 
+HARD = LOADS | {"past-usage": Load(topology=False, by_usage=True, within="LowerPriority")}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("load", "phase"),
@@ -38,11 +41,12 @@ def calls(work):
         ("memory", "finish"),
         ("memory", "fill"),
         ("urgent", "urgent"),
+        ("past-usage", "restart"),
     ],
 )
 def test_three_times_the_load_is_not_much_more_than_three_times_the_work(load, phase):
     def work(size):
-        scene = Scene(LOADS[load], size)
+        scene = Scene(HARD[load], size)
         if phase in ("finish", "urgent"):
             scene.restart()
         return calls(getattr(scene, phase))

@@ -12,6 +12,7 @@ from vez.engine.cache.nodes import NodeCache, Vector, add
 from vez.engine.cache.queues import queues_under
 from vez.engine.cache.topology import TopologyTree
 from vez.engine.cache.transaction import Transaction
+from vez.engine.cache.victims import kueue_rank
 from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.queue.pending import PendingQueue
 from vez.engine.scheduler.context import SchedulerContext
@@ -38,6 +39,7 @@ def check(context: SchedulerContext, lifecycle: WorkloadLifecycle, store: Worklo
         queued = workload.state in (State.PENDING, State.CLAIMING)
         same(f"{workload.key} is queued", queued, not (workload.holds_quota or store.obstacle(workload)))
     _check_quota(cache, allocated)
+    _check_rankings(cache)
     _check_stopping(cache)
     _check_local_queues(cache, workloads)
     _check_nodes(cache.nodes, allocated)
@@ -91,6 +93,23 @@ def _check_quota(cache: ClusterCache, allocated: list[WorkloadInfo]) -> None:
         same(f"evictable in {node.name}", kept, held)
     for cohort in catalog.cohorts.values():
         same(f"usage of {cohort.name}", _nonzero(cohort.usage), _total(child.overflow() for child in cohort.children))
+
+
+def _check_rankings(cache: ClusterCache) -> None:
+    """Asking for the rankings of each flavor also has them kept, so the next check sees whether they have followed."""
+    running = cache.allocations.running
+    for flavor in cache.catalog.flavors:
+        using = [each for each in running.by_key.values() if any(key[0] == flavor for key in each.allocation.quota)]
+        plain = running.rankings(frozenset([flavor]), kueue_rank)
+        levels = [(queue, priority) for queue, priorities in running.by_queue.items() for priority in priorities]
+        for rankings in (plain, running.by_usage(frozenset([flavor]))):
+            kept = sorted(entry for level in levels for entry in rankings.level(*level))
+            same(f"victims in {flavor}", kept, sorted((rankings.rank(each), each) for each in using))
+        for cohort in cache.catalog.cohorts.values():
+            below = ((child, each) for each in using for child in each.allocation.queue.lineage())
+            ranks = sorted((plain.rank(each), child) for child, each in below if child.parent is cohort)
+            firsts = {child: rank for rank, child in reversed(ranks)}
+            same(f"first victims in {cohort.name}", {child: rank for rank, child in plain.children(cohort)}, firsts)
 
 
 def _check_stopping(cache: ClusterCache) -> None:

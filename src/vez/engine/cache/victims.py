@@ -4,12 +4,11 @@ A search for victims reads only the front of these rankings. Each is built when 
 follows the changes.
 """
 
-from bisect import bisect_right
+import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from itertools import compress, islice, pairwise, repeat, takewhile
+from itertools import compress, islice, pairwise, repeat
 from operator import attrgetter, is_not, itemgetter, lt
-from typing import TypeVar
 
 from vez.engine.cache.nodes import NodeInfo
 from vez.engine.cache.queues import ClusterQueueInfo, Rank
@@ -17,8 +16,6 @@ from vez.engine.cache.quota import NO_SHARE, DominantShare, QuotaNode
 from vez.engine.cache.ranking import FIRST, Ranking
 from vez.engine.cache.topology import TopologyTree
 from vez.engine.cache.workload import WorkloadInfo
-
-_Item = TypeVar("_Item")
 
 Order = Callable[[WorkloadInfo], Rank]
 """A sort key for victims. The lowest is evicted first."""
@@ -31,6 +28,11 @@ ByQueue = dict[ClusterQueueInfo, dict[int, dict[WorkloadInfo, None]]]
 def kueue_rank(workload: WorkloadInfo) -> Rank:
     """Kueue's order: the lowest priority first, then the most recently admitted."""
     return workload.priority, -workload.admitted_at
+
+
+def seniority(workload: WorkloadInfo) -> Rank:
+    """Each preemption policy allows the victims that are below some point of this order."""
+    return workload.priority, -workload.spec.created
 
 
 class VictimRankings:
@@ -48,8 +50,8 @@ class VictimRankings:
         self._children: dict[QuotaNode, Ranking[QuotaNode]] = {}
         self._by_share: dict[QuotaNode, tuple[Ranking[int], list[DominantShare], dict[QuotaNode, int]]] = {}
         """Each ranking comes with the shares that it was made for, and the place of each child in the cohort."""
-        self._nodes: dict[tuple[str, str, int], tuple[TopologyTree, int, Ranking[int]]] = {}
-        """By flavor, resource and amount. The number says how many of the tree's changes the ranking has seen."""
+        self._nodes: dict[tuple[str, str, int, Order], tuple[TopologyTree, int, Ranking[int]]] = {}
+        """By flavor, resource, amount and order. The number says how many of the tree's changes it has seen."""
 
     def rank(self, workload: WorkloadInfo) -> Rank:
         """No two workloads have the same."""
@@ -92,11 +94,15 @@ class VictimRankings:
         created = map(attrgetter("spec.created"), map(itemgetter(1), entries))
         return islice(compress(entries, map(lt, repeat(than), created)), newer)
 
-    def children(self, cohort: QuotaNode) -> list[tuple[Rank, QuotaNode]]:
-        """The cohort's children in which anything runs, each after the rank of its first workload."""
+    def children(self, cohort: QuotaNode, below: float = math.inf) -> list[tuple[Rank, QuotaNode]]:
+        """The cohort's children in which anything runs, each after the rank of its first workload.
+
+        In Kueue's order, those are left out in which nothing is below that priority.
+        """
         if (ranking := self._children.get(cohort)) is None:
             ranking = self._children[cohort] = Ranking(cohort.children, self._first)
-        return ranking.entries()
+        entries = ranking.entries()
+        return entries[: bisect_left(entries, ((below,),))] if self.order is kueue_rank else entries
 
     def by_share(self, cohort: QuotaNode) -> list[tuple[Rank, int]]:
         """The places of the cohort's children that borrow, each after a rank that its `share_rank` is not below."""
@@ -111,22 +117,28 @@ class VictimRankings:
         self._by_share[cohort] = ranking, shares, places
         return ranking.entries()
 
-    def leaves(self, tree: TopologyTree, resource: str, amount: int) -> list[tuple[Rank, int]]:
-        """The tree's nodes, each after the rank up to which its workloads must go for that amount to be free there."""
-        known = self._nodes.get((tree.flavor, resource, amount))
+    def leaves(self, tree: TopologyTree, resource: str, amount: int, reach: Rank) -> Iterator[tuple[Rank, int]]:
+        """The tree's nodes, each after the rank up to which its workloads must go for that amount to be free there.
+
+        A node is left out if that would take a workload whose `seniority` is not below `reach`.
+        """
+        by_seniority = self._leaves(tree, resource, amount, seniority)
+        clearable = set(map(itemgetter(1), by_seniority[: bisect_left(by_seniority, (reach,))]))
+        entries = self._leaves(tree, resource, amount, self.rank) if clearable else []
+        return compress(entries, map(clearable.__contains__, map(itemgetter(1), entries)))
+
+    def _leaves(self, tree: TopologyTree, resource: str, amount: int, order: Order) -> list[tuple[Rank, int]]:
+        known = self._nodes.get(key := (tree.flavor, resource, amount, order))
         if known and known[0] is tree and (changed := tree.changed_since(known[1])) is not None:
             ranking = known[2]
             for leaf in changed:
                 ranking.update(leaf)
         else:
-            ranking = Ranking(range(len(tree.nodes)), partial(self._frees, tree.nodes, resource, amount))
-        self._nodes[tree.flavor, resource, amount] = tree, tree.changes, ranking
+            ranking = Ranking(
+                range(len(tree.nodes)), lambda leaf: self._frees(tree.nodes[leaf], resource, amount, order)
+            )
+        self._nodes[key] = tree, tree.changes, ranking
         return ranking.entries()
-
-    def up_to(self, entries: Iterable[tuple[Rank, _Item]], priority: float) -> Iterable[tuple[Rank, _Item]]:
-        """Where the order is by priority, leave out the end of a ranking, from that priority on."""
-        end = (priority,)
-        return takewhile(lambda entry: entry[0] < end, entries) if self.order is kueue_rank else entries
 
     def _in_flavors(self, workload: WorkloadInfo) -> bool:
         return not self._flavors.isdisjoint(map(itemgetter(0), workload.allocation.quota))
@@ -148,16 +160,15 @@ class VictimRankings:
             return share_rank(child)
         return (first := self._first(child)) and share_rank(child, (False, *first))
 
-    def _frees(self, nodes: list[NodeInfo], resource: str, amount: int, leaf: int) -> Rank | None:
-        node = nodes[leaf]
+    def _frees(self, node: NodeInfo, resource: str, amount: int, order: Order) -> Rank | None:
         lacking = amount - node.free.get(resource, 0) - node.stopping.get(resource, 0)
         if lacking <= 0:
             return FIRST
-        for found, workload in self._sorted(self._on(node)):
+        for workload in sorted(self._on(node), key=order):
             if workload.allocation.counted:  # If not, a trial has evicted it, and its part is free already.
                 lacking -= node.allocated[workload.key].get(resource, 0)
                 if lacking <= 0:
-                    return found
+                    return order(workload)
         return None
 
 

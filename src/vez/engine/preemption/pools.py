@@ -74,8 +74,8 @@ class Pool:
         search = self._search
         if not search.may_have_candidates(cohort, below):
             return
-        children = search.rankings.children(cohort) if search.queue.crowded else zip(repeat(FIRST), cohort.children)
-        for first, child in search.rankings.up_to(children, min(below, search.reach(own=False))):
+        below, crowded = min(below, search.reach(own=False)), search.queue.crowded
+        for first, child in search.rankings.children(cohort, below) if crowded else zip(repeat(FIRST), cohort.children):
             if child not in self._ours and child.borrows_any(search.contested):
                 yield first, child
 

@@ -15,7 +15,7 @@ from vez.engine.cache.nodes import NodeInfo, Vector
 from vez.engine.cache.queues import ClusterQueueInfo, Rank
 from vez.engine.cache.ranking import FIRST, merge_lazily
 from vez.engine.cache.transaction import Transaction
-from vez.engine.cache.victims import Ranked, VictimRankings
+from vez.engine.cache.victims import Ranked, VictimRankings, seniority
 from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.placement.search import PlacementRequest
 from vez.engine.preemption.search import VictimSearch
@@ -95,8 +95,9 @@ def _node_by_node(
     unit = 1 << max(0, amount.bit_length() - 3)  # Similar amounts share a ranking.
     tree, accepting = request.tree, request.tree.accepting(request.constraints)
     more = list(islice(candidates, _WALKED_A_NODE))
-    rankings, below, _ = source
-    for rank, leaf in rankings.up_to(rankings.leaves(tree, resource, amount - amount % unit), below) if more else ():
+    rankings, below, queues = source
+    reach = min((below,), seniority(search.preemptor)) if search.queue in queues else (below,)
+    for rank, leaf in rankings.leaves(tree, resource, amount - amount % unit, reach) if more else ():
         there = source.on(tree.nodes[leaf], search) if accepting >> leaf & 1 else ()
         yield rank, iter(sorted([*more, *there]))
         if not (more := list(islice(candidates, _WALKED_A_NODE))):
