@@ -5,7 +5,7 @@ from heapq import heappop, heappush, heapreplace
 from itertools import islice, pairwise
 
 from vez.engine.cache.queues import ClusterQueueInfo, Rank
-from vez.engine.cache.quota import NO_SHARE, QuotaNode
+from vez.engine.cache.quota import QuotaNode
 from vez.engine.cache.transaction import Transaction
 from vez.engine.cache.victims import share_rank
 from vez.engine.cache.workload import Allocation, WorkloadInfo
@@ -59,7 +59,7 @@ def _evict_fairly(search: VictimSearch, candidates: _Candidates, strategy: str) 
     def may_be_fair(ours: QuotaNode, theirs: QuotaNode) -> bool:
         if entitled or strategy == "LessThanInitialShare":
             return entitled or ours.share() < theirs.share()
-        return ours.share() <= max(map(theirs.share_after_eviction, search.contested), default=NO_SHARE)
+        return any(map(ours.share().__le__, map(theirs.share_after_eviction, search.contested)))
 
     for queue in _LargestShares(search, candidates.first, may_be_fair, only_larger=not entitled):
         while candidate := candidates.take(queue):
