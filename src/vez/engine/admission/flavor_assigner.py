@@ -34,11 +34,14 @@ class FlavorVerdict(NamedTuple):
 
 
 class FlavorAssigner:
+    """It serves one nomination, during which quota does not change, so it judges each amount once."""
+
     def __init__(self, queue: ClusterQueueInfo, fair_sharing: bool, oracle: Oracle) -> None:
         preemption = queue.spec.preemption
         self._queue = queue
         self._fungibility = queue.spec.flavor_fungibility
         self._oracle = oracle
+        self._verdicts: dict[tuple[FlavorResource, int, bool], FlavorVerdict] = {}
         self._evicts_to_borrow = preemption.borrow_within_cohort.policy != "Never" or (
             fair_sharing and preemption.reclaim_within_cohort != "Never"
         )
@@ -79,7 +82,11 @@ class FlavorAssigner:
         return best
 
     def _judge(self, option: FlavorOption, taken: Usage, alone: bool) -> dict[FlavorResource, FlavorVerdict]:
-        return {key: self._verdict(key, taken.get(key, 0) + amount, alone) for key, amount in option.quota.items()}
+        verdicts, known = {}, self._verdicts
+        for key, amount in option.quota.items():
+            asked = key, taken.get(key, 0) + amount, alone
+            verdicts[key] = known.get(asked) or known.setdefault(asked, self._verdict(*asked))
+        return verdicts
 
     def _verdict(self, key: FlavorResource, amount: int, alone: bool) -> FlavorVerdict:
         queue = self._queue

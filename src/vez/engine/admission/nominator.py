@@ -77,8 +77,7 @@ class Nominator:
         answers: _Answers = {}
 
         def oracle(key: FlavorResource, amount: int) -> Victims:
-            if (key, amount) not in answers:
-                answers[key, amount] = self._find_victims(attempt, self._by_rank, {key: amount}, {key})
+            answers[key, amount] = self._find_victims(attempt, self._by_rank, {key: amount}, {key})
             return answers[key, amount]
 
         assigner = FlavorAssigner(demand.queue, bool(self._strategies), oracle)
