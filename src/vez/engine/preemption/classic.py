@@ -81,7 +81,7 @@ class _Eviction:
 
     def _take_shortcut(self, pool: Pool, rankings: VictimRankings, candidates: Ranked) -> bool:
         search, below = self._search, self._below(pool)
-        source: shortcut.Source | None = shortcut.Source(rankings, below, pool)
+        source: shortcut.CandidateSource | None = shortcut.CandidateSource(rankings, below, pool)
         if narrowed := search.on_accepting_nodes():
             candidates, source = (
                 narrowed.ranked([each for each in narrowed.running.by_queue if each in pool], below),
@@ -100,7 +100,7 @@ class _Eviction:
             for node in (each.node for each in candidate.allocation.nodes if each.node not in seen):
                 seen.add(node)
                 for pool in self._passed_over:
-                    source = shortcut.Source(search.rankings, self._below(pool), pool)
+                    source = shortcut.CandidateSource(search.rankings, self._below(pool), pool)
                     yield from ((FIRST, each) for _, each in source.on(node, search))
             yield rank, candidate
 

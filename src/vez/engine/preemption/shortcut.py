@@ -27,7 +27,7 @@ _WALKED = 64
 _WALKED_A_NODE = 4
 
 
-class Source(NamedTuple):
+class CandidateSource(NamedTuple):
     """Where a stream of candidates comes from, so that those on one node can be found without reading it."""
 
     rankings: VictimRankings
@@ -55,7 +55,7 @@ def evict_for_nodes(
     search: VictimSearch,
     candidates: Ranked,
     evict: Callable[[WorkloadInfo], object],
-    source: Source | None = None,
+    source: CandidateSource | None = None,
 ) -> bool:
     """The preemptor has its quota already. Returns whether its pods then have nodes too."""
     gang, *others = search.gangs
@@ -85,7 +85,7 @@ def evict_for_nodes(
 
 
 def _node_by_node(
-    search: VictimSearch, request: PlacementRequest, candidates: Ranked, source: Source
+    search: VictimSearch, request: PlacementRequest, candidates: Ranked, source: CandidateSource
 ) -> Iterator[tuple[Rank, Ranked]]:
     """The candidates on each node, after the lowest rank at which evicting could make room for a pod there.
 
