@@ -30,7 +30,7 @@ _PAGES = {
     f"/jobs/{manifests.NAMESPACE}/{_LAST.name}": ".verdict",
     "/timeline": ".track",
     "/teams": ".quotas",
-    "/value": "figure svg",
+    "/value": "table",
 }
 _OPEN = ("/", "/queue", "/timeline", "/teams", "/value")
 _ROUNDS = (("closed", 10), ("open", 20), ("closed", 10))

@@ -37,6 +37,15 @@ async def pid_of(worker):
 
 
 @pytest.mark.slow
+async def test_an_urgent_worker_has_its_parents_priority(worker):
+    urgent = Worker(f"{__name__}:handler", "hello", timeout=120, urgent=True)
+    try:
+        assert psutil.Process(await pid_of(urgent)).nice() == psutil.Process().nice()
+    finally:
+        await urgent.stop()
+
+
+@pytest.mark.slow
 async def test_one_process_of_low_priority_answers_until_it_crashes_and_then_another(worker):
     before = set(psutil.Process().children(recursive=True))
     first = await pid_of(worker)

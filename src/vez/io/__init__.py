@@ -7,7 +7,7 @@ telemetry/  GPU busy time and counters from Prometheus, and prices from OpenCost
 reports/    text tables, SVG charts and HTML pages
 downloads/  programs that the sandbox and the installer fetch, and their cache
 interlock   detects another queue controller, such as Kueue, in the same cluster
-worker      a subprocess of low priority for long computations
+worker      a subprocess for long computations
 clock       the wall clock and the monotonic clock, as a value that tests can replace
 proxies     chooses an HTTP or SOCKS proxy for a server
 socks       connects through a SOCKS proxy

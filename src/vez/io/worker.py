@@ -1,4 +1,4 @@
-"""A subprocess of low priority for long computations, which would otherwise block the caller's event loop.
+"""A subprocess for long computations, which would otherwise block the caller's event loop.
 
 The controller makes its forecasts in one, and the dashboard its cluster snapshot and its cost report. Both ends of the
 connection are here: `Worker` is the parent's, and `_main` runs in the child.
@@ -25,7 +25,7 @@ from typing import NamedTuple, NoReturn
 
 from vez.api.errors import UserError
 
-_NICENESS = 10
+_BACKGROUND_NICENESS = 10
 
 
 class WorkerDied(Exception):
@@ -46,10 +46,13 @@ class Worker:
     `handler` is the `module:name` of an async context manager, which only the child has to import. The child enters it
     with `arguments`, and it yields an async function from a request's parts to bytes. Handlers encode their own
     answers, because msgspec decodes a large one much faster than pickle, and the parent's event loop waits meanwhile.
+
+    The child has a low priority, and so gets hardly any time on a busy machine, unless it is `urgent`.
     """
 
-    def __init__(self, handler: str, *arguments: object, timeout: float) -> None:
+    def __init__(self, handler: str, *arguments: object, timeout: float, urgent: bool = False) -> None:
         self._handler, self._arguments, self._timeout = handler, arguments, timeout
+        self._niceness = 0 if urgent else _BACKGROUND_NICENESS
         self._child: tuple[asyncio.subprocess.Process, Connection] | None = None
 
     async def ask(self, parts: Iterable[object] = ()) -> WorkerReply:
@@ -87,7 +90,7 @@ class Worker:
         if self._child is None or self._child[0].returncode is not None:
             ours, theirs = multiprocessing.Pipe()
             with theirs:
-                command = (sys.executable, "-P", "-m", __name__, self._handler, str(os.getpid()))
+                command = (sys.executable, "-P", "-m", __name__, self._handler, str(os.getpid()), str(self._niceness))
                 self._child = await asyncio.create_subprocess_exec(*command, stdin=theirs.fileno()), ours
             await asyncio.to_thread(ours.send, self._arguments)
         return self._child[1]
@@ -117,9 +120,9 @@ def _exit_with(parent: int) -> NoReturn:
     os._exit(0)
 
 
-def _main(handler: str, parent: str) -> None:
+def _main(handler: str, parent: str, niceness: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which then stops this process.
-    os.nice(_NICENESS)
+    os.nice(int(niceness))
     gc.set_threshold(50_000, 10, 10)  # A large cluster makes many objects, and little garbage.
     threading.Thread(target=_exit_with, args=(int(parent),), daemon=True).start()
     with contextlib.suppress(EOFError, ConnectionError):

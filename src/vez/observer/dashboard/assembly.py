@@ -41,16 +41,16 @@ class SnapshotAssembler:
         self._health = ControllerHealth()
 
     async def refresh(self, log: ChangeLog, watched: bool) -> tuple[DashboardSnapshot, float]:
-        """A new snapshot, and the seconds that it cost. Those leave out the changes, which no pause would save."""
+        """A new snapshot, and the CPU time that it cost. That leaves out the changes, which no pause would save."""
         changes = await asyncio.to_thread(log.take, log.detach_notes())
         in_step, self._followed = self._followed is log, None
         if not (in_step and (survey := await self._send(changes, False, watched))):
             self._known.clear()
             survey = await self._send(log.everything(), True, watched)
         assert survey is not None
-        self._followed, began = log, time.monotonic()
+        self._followed, began = log, time.process_time()
         snapshot = await asyncio.to_thread(self._assemble, survey, log.reports)
-        return snapshot, survey.seconds + time.monotonic() - began
+        return snapshot, survey.seconds + time.process_time() - began
 
     async def _send(self, changes: ClusterChanges, fresh: bool, watched: bool) -> ClusterSurvey | None:
         """None if the worker must have the whole cluster again."""

@@ -42,7 +42,7 @@ class ClusterSurvey(NamedTuple):
     pauses: list[str]
     warnings: list[str]
     seconds: float
-    """How long the survey took."""
+    """The CPU time of the survey. On the clock, a busy machine would lengthen the next pause as well."""
 
 
 class SnapshotReply(NamedTuple):

@@ -92,9 +92,13 @@ class _PageServer:
     def __init__(self, options: DashboardOptions, client: kube.Client, shared: SharedWatches) -> None:
         self._options = options
         shown = options.team_label, options.namespaces
-        snapshot_worker = Worker("vez.observer.dashboard.snapshot_worker:handler", *shown, timeout=_WORKER_SECONDS)
+        snapshot_worker = Worker(
+            "vez.observer.dashboard.snapshot_worker:handler", *shown, timeout=_WORKER_SECONDS, urgent=True
+        )
         self._source = SnapshotSource(client, shared, snapshot_worker)
-        self._cost_worker = Worker("vez.observer.dashboard.cost_worker:handler", options, timeout=_WORKER_SECONDS)
+        self._cost_worker = Worker(
+            "vez.observer.dashboard.cost_worker:handler", options, timeout=_WORKER_SECONDS, urgent=True
+        )
         self.snapshots = Feed(self._snapshot, (), watched=RefreshPace(1, 0.5), idle=RefreshPace(60, 15))
         self.reports = Feed(self._report, value.question({}), watched=RefreshPace(5, 10), idle=RefreshPace(600, 100))
         self._run_id = secrets.token_hex(4)  # Serial numbers begin again after a restart.

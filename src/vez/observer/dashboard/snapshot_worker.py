@@ -1,5 +1,6 @@
 """Asks an engine about the cluster in a worker process, by the code of `vez queue`, `why`, `nodes` and `usage`."""
 
+import asyncio
 import contextlib
 import gc
 import pickle
@@ -39,7 +40,7 @@ async def handler(
 
     async def answer(request: SnapshotRequest) -> bytes:
         reply = await surveyor.answer(request)
-        gc.collect(0)
+        asyncio.get_running_loop().call_soon(gc.collect, 0)  # It runs once the reply is sent.
         return pickle.dumps(reply)
 
     yield answer
@@ -61,7 +62,7 @@ class ClusterSurveyor:
             return SnapshotReply(changed, await self._survey(request.watched) if request.last else None)
 
     async def _survey(self, watched: bool) -> ClusterSurvey:
-        began, state, everyone = time.monotonic(), self._mirror.state(), self._mirror.jobs()
+        began, state, everyone = time.process_time(), self._mirror.state(), self._mirror.jobs()
         now = state.snapshot.now
         queued = [job for job in everyone if job.queued and self._mirror.shows(job.namespace)]
         shown = [job for job in queued if not job.ended]
@@ -80,7 +81,7 @@ class ClusterSurveyor:
             in_use=_in_use(queued, state.snapshot.pods),
             pauses=list(map(_paused, state.all(Pause))),
             warnings=list(self._presentable(self._mirror.warnings)),
-            seconds=time.monotonic() - began,
+            seconds=time.process_time() - began,
         )
 
     def _evicted_by(self, shown: list[MirroredJob], everyone: list[MirroredJob]) -> dict[str, str]:

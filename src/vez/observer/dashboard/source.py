@@ -42,7 +42,7 @@ class SnapshotSource:
         self._own = PackedCache(client)
 
     async def refresh(self, watched: bool) -> tuple[DashboardSnapshot, float]:
-        """A new snapshot, and the seconds that it cost. Raises `UserError` or `WorkerDied`."""
+        """A new snapshot, and the CPU time that it cost. Raises `UserError` or `WorkerDied`."""
         try:
             await self._follow()
         except kube.ApiError as error:
