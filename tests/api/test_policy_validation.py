@@ -31,7 +31,7 @@ def test_the_sandboxes_policy_has_no_problem_or_warning() -> None:
         ({"teamLabel": "t" * 64}, "spec.teamLabel:"),
         ({"holds": {"max": 17}}, "spec.holds.max: is 17"),
         ({"deadlines": {"urgentWithin": "-1h"}}, 'spec.deadlines.urgentWithin: is "-1h"; make it 0s or longer'),
-        ({"deadlines": {"maxLead": "1d"}}, "spec.deadlines.maxLead: '1d' is not a duration"),
+        ({"order": {"maxLead": "1d"}}, "spec.order.maxLead: '1d' is not a duration"),
         ({"deadlines": {"maxHolds": -1}}, "spec.deadlines.maxHolds: is -1"),
     ],
 )

@@ -153,15 +153,16 @@ def test_strict_fifo_is_not_reordered():
     assert finish_in_time(world, "busy") == {"first"}
 
 
+@pytest.mark.slow
 def test_tight_deadlines_are_no_way_round_a_fair_share():
     world = fleet()
     teams(world, "honest", "pushy")
-    for index in range(30):
+    for index in range(90):
         run(world, f"honest{index}", pods(4, 8), 1, namespace="honest")
         run(world, f"pushy{index}", pods(4, 8), 1, namespace="pushy", deadline=(index + 12) * HOUR)
     turns = Counter()
-    for _ in range(30):
+    for _ in range(72):
         (key,) = world.running
         turns[key.rstrip("0123456789")] += 1
         finish_in_time(world, key)
-    assert 15 <= turns["pushy"] <= 17
+    assert 35 <= turns["pushy"] <= 38

@@ -115,7 +115,7 @@ def test_a_boost_gets_a_hold_and_leaves_the_holds_for_patience_as_they_were():
     world.fleet(node("n1"), node("n2"))
     world.queue("q", 16)
     world.apply(manifest("Policy", "p"))
-    world.submit("running", "q", 8, timing=Timing(declared=36000))
+    world.submit("running", "q", 8, timing=Timing(declared=4400))
     for key in ("patient", "job"):
         world.submit(key, "q", pods(2, 8))
     world.apply(boost("job", 100))

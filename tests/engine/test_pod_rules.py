@@ -198,7 +198,7 @@ def test_a_pod_that_arrives_later_displaces_a_booking_to_where_the_rules_allow()
 
 def test_a_hold_keeps_only_nodes_that_the_jobs_pods_may_use():
     world = fleet("a1", "a2", "a3")
-    world.apply(manifest("Policy", "p", holds={"firstAfter": "0s"}))
+    world.apply(manifest("Policy", "p", holds={"minPriority": 0}))
     outsider(world, "agent", "a1", {}, port(80))
     for name, minutes in (("a1", 10), ("a2", 20), ("a3", 30)):
         world.submit(name, "q", pods(1, 8, selector={HOST: name}), timing=Timing(declared=60 * minutes))

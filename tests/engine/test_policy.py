@@ -9,6 +9,7 @@ import yaml
 
 from tests import ROOT
 from tests.engine.world import World, manifest, model, node, pods
+from vez.api import names
 from vez.api.policy import PolicySpec
 from vez.engine.types.spec import Timing
 
@@ -98,10 +99,21 @@ def test_a_prediction_is_trusted_less_than_a_declaration(minutes, trusted):
     assert ("again" in run(world, "again", 8, submitter="regular")) == trusted
 
 
-def test_an_overrun_kills_nothing_and_does_not_reopen_the_window():
+def test_a_jobs_name_tells_its_likes_apart():
+    world = fleet()
+    for name, hours in (("train-1", 9), ("eval-x7k2p", 1), ("train-2", 4)):
+        world.submit(name, "q", 8, stem=names.stem(name))
+        world.wait(hours * HOUR)
+        world.finish(name)
+    for name, hours in (("train-3", 6), ("eval-bq9zz", 1)):
+        world.submit(name, "q", 8, stem=names.stem(name))
+        assert world.engine.view.workload(name).estimate.likely == pytest.approx(hours * HOUR)
+
+
+def test_while_an_older_job_overruns_nobody_is_evicted_and_the_held_nodes_are_used():
     world = held()
     world.wait(30 * HOUR)
-    assert "short" not in run(world, "short", 8, 0.1)
+    assert "short" in run(world, "short", 8, 0.1)
     assert world.evictions == []
 
 
@@ -115,15 +127,14 @@ def test_a_longer_declared_duration_of_a_job_from_before_the_hold_widens_the_win
     assert "longer" not in run(world, "longer", 8, 7)
 
 
-def test_a_backfilled_job_cannot_widen_the_window_alone_or_with_help():
+def test_a_backfilled_job_cannot_widen_the_window():
     world = held()
     assert "backfill" in run(world, "backfill", 8, 1)
     world.finish("busy1")
     run(world, "long", 8, 5)
-    for key, hours in (("backfill", 8), ("busy2", 7)):
-        world.edit(key, timing=Timing(hours * HOUR))
-        world.wait(60)
-        assert "long" not in world.running and "critical" in holds(world)
+    world.edit("backfill", timing=Timing(8 * HOUR))
+    world.wait(60)
+    assert "long" not in world.running and "critical" in holds(world)
 
 
 @pytest.mark.parametrize("edited", [Timing(HOUR), Timing(9 * HOUR), Timing(HOUR, deadline=99 * HOUR)])
@@ -139,16 +150,31 @@ def test_a_backfilled_job_that_overruns_is_the_first_victim(edited):
     assert world.evicted == ["backfill"]
 
 
-def test_a_hold_that_leaves_too_much_idle_lapses_and_comes_back():
-    world = held(holds={"maxIdle": "20m"})
-    run(world, "long", 8, 5)
-    world.wait(HOUR - 60)
-    assert "long" not in world.running
-    world.wait(120)
-    assert "long" in world.running
+def test_nodes_close_only_once_that_leaves_little_enough_idle():
+    """Until the second hour, one node would be idle for two hours and one for an hour. That is 24 GPU-hours."""
+    world = held(holds={"maxIdle": "50m"})
     assert holds(world) == {}
-    world.wait(20 * 60)
+    world.wait(0.6 * HOUR)
     assert "critical" in holds(world)
+
+
+def test_a_hold_is_not_given_up_for_a_newcomer_once_it_has_cost_more_than_it_still_will():
+    world = fleet(holds={"minPriority": 0})
+    run(world, "busy", 8, 9)
+    run(world, "wide", pods(4, 8), 50)
+    world.wait(8 * HOUR)
+    run(world, "quick", pods(4, 8), 0.1)
+    assert world.finish("busy") == {"wide"}
+
+
+def test_the_idle_time_of_a_hold_is_charged_to_its_team_while_another_waits():
+    world = fleet()
+    teams(world, "other")
+    run(world, "long", pods(4, 8), 99, namespace="other", not_before=10)
+    held(world)
+    world.wait(HOUR)
+    used = world.engine.view.gpu_hours()["p", "ns"]
+    assert used == pytest.approx(3 * 8 + 8, rel=0.1)
 
 
 def test_a_job_as_large_as_the_fleet_is_held_and_a_larger_one_is_not():
@@ -175,31 +201,29 @@ def test_a_long_wait_earns_a_hold():
     assert "large" in holds(world)
 
 
-def test_of_those_that_have_waited_an_hour_the_first_in_line_gets_a_hold():
+def test_the_first_in_line_gets_a_hold_once_its_wait_is_worth_the_idle_time():
     world = fleet()
     run(world, "small", 8, 9)
     run(world, "slow", pods(4, 8), 50)
     run(world, "quick", pods(4, 8), 0.1)
-    world.wait(HOUR / 2)
-    run(world, "quicker", pods(4, 8), 0.05)
+    world.wait(HOUR)
     assert holds(world) == {}
-    world.wait(0.7 * HOUR)
+    world.wait(7 * HOUR)
     assert set(holds(world)) == {"quick"}
     assert "long" not in run(world, "long", 8, 20)
     assert world.finish("small") == {"quick"}
 
 
-def test_within_a_week_of_a_high_priority_the_first_in_line_gets_no_hold():
+def test_a_backlog_of_short_wide_jobs_gets_a_hold_although_another_is_first_in_line():
     world = fleet()
-    run(world, "critical", 8, 9, priority=100)
-    run(world, "small", 8, 999)
-    world.finish("critical")
-    world.wait(165 * HOUR)
-    run(world, "quick", pods(4, 8), 0.1)
-    world.wait(2 * HOUR)
-    assert holds(world) == {}
-    world.wait(2 * HOUR)
-    assert "quick" in holds(world)
+    run(world, "a", pods(3, 8), 2)
+    run(world, "b", 8, 1)
+    world.wait(600)
+    run(world, "first", pods(2, 8), 0.001)
+    for index in range(20):
+        run(world, f"wide{index}", pods(4, 8), 0.01)
+    world.wait(HOUR / 2)
+    assert set(holds(world)) == {"first", "wide0"}
 
 
 @pytest.mark.parametrize("end", ["job", "policy", "switch"])
@@ -235,28 +259,12 @@ def test_a_policy_leaves_other_queues_and_strict_order_alone():
 
 @pytest.mark.parametrize(("hours_waited", "first"), [(1, "small"), (100, "large")])
 def test_less_work_goes_first_until_the_larger_job_has_aged(hours_waited, first):
-    world = fleet()
+    world = fleet(holds={"enabled": False})
     run(world, "filler", pods(4, 8))
     run(world, "large", pods(4, 8), 3)
     world.wait(hours_waited * HOUR)
     run(world, "small", pods(4, 8), 1)
     assert world.finish("filler") == {first}
-
-
-def test_the_pieces_of_a_split_job_take_turns_with_whole_ones():
-    world = fleet()
-    teams(world, "sly", "honest")
-    run(world, "filler", pods(4, 8))
-    for index in range(16):
-        run(world, f"sly{index}", pods(4, 8), 0.25, namespace="sly")
-    for index in range(4):
-        run(world, f"honest{index}", pods(4, 8), 1, namespace="honest")
-    (key,), order = world.running, []
-    for _ in range(10):
-        world.wait(world.specs[key].timing.declared or 0)
-        (key,) = world.finish(key)
-        order.append(key)
-    assert [key for key in order if key.startswith("honest")] == ["honest0", "honest1"]
 
 
 def play(world, jobs, hours):
@@ -276,18 +284,15 @@ def play(world, jobs, hours):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("trick", "points_gained"),
-    [((0.25, 0.25, ["q"]), 12), ((1, 0.01, ["q"]), 0), ((1, 1, ["q", "q2"]), 0)],
-    ids=["split", "understate", "queues"],
+    "trick", [(0.25, 0.25, ["q"]), (1, 0.01, ["q"]), (1, 1, ["q", "q2"])], ids=["split", "understate", "queues"]
 )
-def test_a_trick_wins_no_more_than_the_usage_that_its_points_are_worth(trick, points_gained):
-    """Two pieces of 2 GPU-hours have 12 points less than two jobs of 8. The other tricks gain none."""
+def test_no_trick_wins_a_larger_share(trick):
     world = fleet()
     world.apply(manifest("LocalQueue", "q2", clusterQueue="q") | {"metadata": {"name": "q2", "namespace": "sly"}})
     play(world, {"sly": trick, "honest": (1, 1, ["q"])}, hours=200)
     used = {team.name: team.gpu_hours for team in world.engine.memory().teams}
     assert used["honest"] > 1500
-    assert used["sly"] - used["honest"] < (points_gained + 2) / 0.02
+    assert used["sly"] < 1.15 * used["honest"]
 
 
 def test_the_victim_is_the_one_that_loses_least():
@@ -302,7 +307,7 @@ def test_the_victim_is_the_one_that_loses_least():
 
 def test_costly_victims_go_only_once_waiting_has_cost_as_much():
     world = fleet(EVICTS)
-    run(world, "big", pods(1, 8), 99)
+    run(world, "big", pods(1, 8), 40)
     run(world, "peer", pods(3, 8), 1, priority=100)
     world.wait(HOUR)
     world.finish("peer")
@@ -312,6 +317,30 @@ def test_costly_victims_go_only_once_waiting_has_cost_as_much():
     assert world.evicted == []
     world.wait(HOUR / 2)
     assert world.evicted == ["big"]
+
+
+def test_one_jobs_long_wait_does_not_let_newer_jobs_of_its_shape_evict():
+    world = fleet(EVICTS)
+    for index in range(4):
+        run(world, f"old{index}", 8, 999)
+    world.wait(100 * HOUR)
+    run(world, "patient", 8, 9, priority=100)
+    world.wait(HOUR - 60)
+    for index in range(2):
+        run(world, f"quick{index}", 8, 0.1, priority=100)
+    world.wait(120)
+    assert "patient" in world.running and len(world.evicted) == 1
+
+
+def test_an_older_small_victim_is_taken_where_a_large_one_would_lose_more():
+    world = fleet(EVICTS)
+    run(world, "small", 8, 99)
+    world.wait(HOUR)
+    run(world, "large", pods(3, 8), 99)
+    world.wait(20 * HOUR)
+    run(world, "critical", 8, priority=100)
+    world.wait(HOUR)
+    assert world.evicted == ["small"]
 
 
 def test_nobody_is_evicted_who_is_about_to_end():

@@ -100,7 +100,9 @@ class RandomWorld(World):
 
     def change_policy(self):
         dice = self.dice
-        spec = {name: {"enabled": dice.random() < 0.85} for name in ("order", "holds", "backfill", "preemption")}
+        spec = {
+            name: {"enabled": dice.random() < 0.85} for name in ("order", "holds", "backfill", "preemption", "turns")
+        }
         spec["holds"] |= {
             "firstAfter": dice.choice(["0s", "10s", "1h"]),
             "after": dice.choice(["20s", "168h"]),
@@ -110,8 +112,9 @@ class RandomWorld(World):
         spec["deadlines"] = {
             "enabled": dice.random() < 0.85,
             "urgentWithin": dice.choice(["30s", "12h"]),
-            "maxLead": dice.choice(["0s", "1h"]),
         }
+        spec["order"]["maxLead"] = dice.choice(["0s", "16h"])
+        spec["preemption"]["restartTime"] = dice.choice(["0s", "2s", "2m"])
         spec["preemption"] |= {"minRunTime": dice.choice(["0s", "20s"]), "maxEvictions": dice.choice([1, 50])}
         policy = manifest("Policy", "p", clusterQueues=dice.choice([[], [], ["a", "b"]]), **spec)
         if dice.random() < 0.15:
@@ -168,6 +171,7 @@ class RandomWorld(World):
                 endless=dice.random() < 0.1,
                 deadline=dice.choice([None, None, self.now + 40, self.now + 400]),
                 not_before=dice.choice([None, None, None, self.now + 25]),
+                interruptible=dice.random() < 0.4,
             )
             self.submit(f"j{index}", queue, *self.random_pod_sets(), priority=dice.randrange(4), timing=timing)
         elif roll < 0.65:

@@ -84,7 +84,7 @@ def test_a_hold_outside_a_cohort_does_not_keep_the_cohorts_quota():
     world = cohort(2, guest=8)
     world.apply(manifest("Cohort", "research", parentName="all", resourceGroups=quota(gpu=8)))
     world.queue("team", 0, cohortName="research")
-    world.submit("busy", "guest", 8, timing=WEEK)
+    world.submit("busy", "guest", 8, timing=Timing(2.1 * HOUR))
     world.submit("large", "guest", pods(2, 8))
     world.wait(2 * HOUR)
     assert world.engine.reason("large").kind == "Held"

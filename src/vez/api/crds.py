@@ -16,7 +16,7 @@ CONVERSION_ANNOTATION = f"{names.VEZ_GROUP}/conversion"
 """With the value `true` on a CRD, this lets a controller point the CRD's conversion webhook at itself."""
 CONVERSION_PATH = "/convert"
 
-REVISION = 3
+REVISION = 4
 """The revision of vez's own CRDs. A controller replaces only CRDs of a lower revision, so raise it with every change.
 
 The first paragraph of a model's docstring is its description in the CRD, so editing that is a change too.

@@ -30,7 +30,7 @@ class TeamUsage(Model, kw_only=True):
     name: str
     gpu_hours: float
     urgent_gpu_hours: float = 0
-    """The part of `gpu_hours` that went to jobs which were moved ahead for their deadlines."""
+    """The GPU-hours that the team has taken ahead of lighter teams, and has yet to pay back."""
 
 
 class Durations(Model, kw_only=True):
@@ -40,6 +40,20 @@ class Durations(Model, kw_only=True):
     latest: list[float]
 
 
+class Loan(Model, kw_only=True):
+    """A running job that was lent held room, and the time from which it is evicted when that room is needed."""
+
+    workload_uid: str
+    due_back: Timestamp
+
+
+class Progress(Model, kw_only=True):
+    """The work that an evicted job has kept from its earlier runs."""
+
+    workload_uid: str
+    seconds: float
+
+
 class PolicyMemory(VezObject, kw_only=True):
     """The Policies' holds, past usage and run times. The controller writes it, and losing it costs only accuracy."""
 
@@ -47,6 +61,8 @@ class PolicyMemory(VezObject, kw_only=True):
     format: int = 0
     written: Timestamp | None = None
     holds: list[Hold] = []
+    loans: list[Loan] = []
+    progress: list[Progress] = []
     teams: list[TeamUsage] = []
     durations: list[Durations] = []
     """The entries that were updated most recently come first."""

@@ -1,6 +1,7 @@
 """The labels, annotations, gates and finalizers that users and tools rely on: Kueue's, and a few of our own."""
 
 import hashlib
+import re
 
 GROUP = "kueue.x-k8s.io"
 VERSION = "v1beta2"
@@ -50,6 +51,7 @@ EXPECTED_DURATION_ANNOTATION = f"{VEZ_GROUP}/expected-duration"
 CHECKPOINT_INTERVAL_ANNOTATION = f"{VEZ_GROUP}/checkpoint-interval"
 DEADLINE_ANNOTATION = f"{VEZ_GROUP}/deadline"
 NOT_BEFORE_ANNOTATION = f"{VEZ_GROUP}/not-before"
+INTERRUPTIBLE_ANNOTATION = f"{VEZ_GROUP}/interruptible"
 TRAIN_ADMISSION_ANNOTATION = f"{VEZ_GROUP}/admission"
 SUBMITTER_ANNOTATION = f"{VEZ_GROUP}/submitter"
 RESULTS_ANNOTATION = f"{VEZ_GROUP}/results"
@@ -62,6 +64,14 @@ JOB_COMPLETION_INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
 
 DEFAULT_LOCAL_QUEUE = "default"
 DEFAULT_POD_SET = "main"
+
+_GENERATED_SUFFIX = re.compile(r"[bcdfghjklmnpqrstvwxz24-9]{5}$")
+_WORDS = re.compile(r"[^\W\d_]+")
+
+
+def stem(name: str) -> str:
+    """What runs of the same thing have in common: a job's name without numbers, or the suffix of `generateName`."""
+    return "-".join(_WORDS.findall(_GENERATED_SUFFIX.sub("", name[:63])))
 
 
 def workload_name(kind: str, group: str, name: str, uid: str) -> str:

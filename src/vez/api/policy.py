@@ -26,14 +26,14 @@ Factor = Annotated[float, Schema(minimum=0, maximum=1e6)]
 
 
 class Order(Model, kw_only=True):
-    """Within a priority, the job with the fewest points goes first. A point is one GPU-hour that it expects to use."""
+    """Within a priority, the team that has used least goes first, and within a team the job with the least work."""
 
     enabled: bool = True
     usage_half_life: Span = "168h"
-    usage_weight: Factor = 0.02
-    """The points that a job gains for each GPU-hour that its team has used."""
     ageing: Factor = 1.0
-    """The points taken off for each hour of waiting."""
+    """How often a job's expected GPU time is halved, for its place in line, by each day of waiting."""
+    max_lead: Span = "16h"
+    """How far short, urgent and overdue jobs may take a team ahead: the GPU-hours of its share in this time."""
 
 
 class Holds(Model, kw_only=True):
@@ -42,14 +42,14 @@ class Holds(Model, kw_only=True):
     enabled: bool = True
     min_priority: Int32 | None = None
     """The lowest priority that counts as high. If unset, any priority above the lowest that runs or waits does."""
-    first_after: Span = "1h"
-    """Where no priority is high, the first in the queue among the jobs that have waited this long gets a hold."""
+    first_after: Span = "10m"
+    """The first in line of the jobs that have waited this long gets a hold, if that is worth its idle time."""
     after: Span = "168h"
-    """The oldest job gets a hold once it has waited this long, whatever its position."""
+    """The oldest job gets a hold once it has waited this long, whatever its position and whatever that leaves idle."""
     max: Annotated[int, Schema(minimum=1, maximum=16)] = 1
-    """The most holds at a time in each ClusterQueue."""
+    """The most holds at a time in each ClusterQueue for the jobs that are first in line."""
     max_idle: Span = "48h"
-    """A hold may leave idle as many GPU-hours as its job would use in this time. It then lapses for this long."""
+    """A hold is made only if it is expected to leave idle no more GPU-hours than its job would use in this time."""
 
 
 class Backfill(Model, kw_only=True):
@@ -81,8 +81,12 @@ class Deadlines(Model, kw_only=True):
     """A job is urgent once its slack, the time left until it must start to meet its deadline, is no more than this."""
     max_holds: Annotated[int, Schema(minimum=0, maximum=16)] = 4
     """The most holds for urgent jobs at a time in each ClusterQueue."""
-    max_lead: Span = "1h"
-    """How far urgent jobs may take a team past its fair share: the GPU-hours of the whole queue in this time."""
+
+
+class Turns(Model, kw_only=True):
+    """A job that is marked interruptible gives way to much shorter ones, and may use held and reserved room."""
+
+    enabled: bool = True
 
 
 class PriorityClassLimit(Model, kw_only=True):
@@ -116,6 +120,7 @@ class PolicySpec(Model, kw_only=True):
     holds: Holds = field(default_factory=Holds)
     backfill: Backfill = field(default_factory=Backfill)
     deadlines: Deadlines = field(default_factory=Deadlines)
+    turns: Turns = field(default_factory=Turns)
     preemption: CheapPreemption = field(default_factory=CheapPreemption)
     limits: Limits = field(default_factory=Limits)
 
@@ -125,7 +130,7 @@ class PolicySpec(Model, kw_only=True):
 
 
 class Policy(VezObject, kw_only=True):
-    """Holds, backfill, deadlines, an order by expected GPU-hours and past usage, and cheap preemption."""
+    """Holds, backfill, deadlines, an order by past usage and expected GPU-hours, turns, and cheap preemption."""
 
     kind: str = always("Policy")
     spec: PolicySpec = field(default_factory=PolicySpec)

@@ -30,7 +30,7 @@ from vez.simulation.replay.player import ReplayConditions
 from vez.simulation.replay.tables import describe_fleet, describe_trace
 
 _READING = (*replay.HINTED, "critical_gpus")
-_CONDITIONS = ("checkpoint", "restart", "startup", "termination", "placement", "priorities")
+_CONDITIONS = ("checkpoint", "restart", "startup", "termination", "placement", "priorities", "interruptible")
 
 
 @click.command(cls=options.SectionedCommand)

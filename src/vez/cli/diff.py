@@ -18,6 +18,9 @@ _CAUSES = {
     "InCohortReclamation": "borrowed quota is taken back",
     "InCohortFairSharing": "fair sharing in the cohort",
     "InCohortReclaimWhileBorrowing": "a queue borrows with a higher priority",
+    "InTurn": "it is marked interruptible, and has had its turn",
+    "Recalled": "the held or reserved room that it was lent is needed",
+    "ReservationBegins": "it is marked interruptible, and a Reservation begins",
     "ClusterQueueStopped": "its ClusterQueue is stopped",
     "LocalQueueStopped": "its LocalQueue is stopped",
 }

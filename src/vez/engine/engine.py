@@ -145,6 +145,8 @@ class Engine:
             for each in self._cache.workloads.values()
         ]
         pods = [PodEntry(key, pod.node.name, *pod[1:]) for key, pod in self._cache.nodes.pods.items()]
+        for local in self._cache.catalog.locals.values():
+            self._context.past_usage.catch_up(local)
         histories = {key: deepcopy(local.history) for key, local in self._cache.catalog.locals.items()}
         objects, capped = list(self._intake.objects.values()), list(self._registry.cap.evicted)
         return Snapshot(self._cache.now, self._config, objects, entries, pods, self.memory(), histories, capped)
@@ -178,7 +180,9 @@ class Engine:
         return min(turns, self._next_action(), self._next_plugin_timer())
 
     def _next_action(self) -> float:
-        return min([action.due_at() for action in self._plugins.actions], default=math.inf)
+        at = min([action.due_at() for action in self._plugins.actions], default=math.inf)
+        interruption = min([each.due_at() for each in self._plugins.interrupters], default=math.inf)
+        return interruption if interruption < at and not self._plugins.blocks_all() else at
 
     def _next_plugin_timer(self) -> float:
         return min([plugin.next_timer() for plugin in self._plugins.having[Plugin.next_timer]], default=math.inf)
@@ -452,7 +456,9 @@ class Engine:
 
     @_synced
     def local_queue_status(self, namespace: str, name: str) -> QueueStatus:
-        return (self._cache.catalog.locals.get((namespace, name)) or LocalQueueInfo(namespace, name)).status()
+        local = self._cache.catalog.locals.get((namespace, name)) or LocalQueueInfo(namespace, name)
+        self._context.past_usage.catch_up(local)
+        return local.status()
 
     @_synced
     def cohort_share(self, name: str) -> int | None:

@@ -7,6 +7,7 @@
 | `AdmissionGate`  | Whether a workload may be in its queue at all  | Any       |
 | `CapacityLimits` | Which free capacity a workload may not use     | One       |
 | `VictimPolicy`   | Who may be a victim, in which order, and when  | Any       |
+| `Interrupter`    | Who has agreed to give way, and to whom        | Any       |
 | `Action`         | What else happens at the start of each cycle   | Any       |
 
 Every plugin also has the hooks of `Plugin`, and may subscribe to `Events`. It keeps its own state, and the core never
@@ -14,7 +15,7 @@ reads that. `plugins/registry.py` lists the plugins in use.
 """
 
 import math
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from vez.engine.cache.nodes import PodInfo
 from vez.engine.cache.queues import ClusterQueueInfo
 from vez.engine.cache.transaction import Transaction
 from vez.engine.cache.workload import Allocation, WorkloadInfo
-from vez.engine.preemption.search import VictimOrder, VictimSearch
+from vez.engine.preemption.search import VictimOrder, Victims, VictimSearch
 from vez.engine.queue.pending import EquivalenceClass, Position
 from vez.engine.types.gauges import CURRENT, NodeView
 from vez.engine.types.reasons import Reason
@@ -171,6 +172,10 @@ class CapacityLimits(Plugin):
         """Whether fewer limits may apply to the queue's classes than when they were last looked at, in this version."""
         return False
 
+    def due_back(self, workload: WorkloadInfo) -> float | None:
+        """If kept capacity was lent to a running workload, the time from which it may be evicted for that."""
+        return None
+
     def keep_quota(self, trial: Transaction, view: NodeView) -> None:
         """Charge the quota that these limits keep. What they keep on nodes is in `NodeInfo.limits`."""
 
@@ -202,6 +207,18 @@ class VictimPolicy(Plugin):
         return True
 
 
+class Interrupter(Plugin):
+    """Evicts workloads on terms that they have accepted, whatever the ClusterQueue's preemption policy allows."""
+
+    def due_at(self) -> float:
+        """When `interruptions` is next worth asking. That happens only once the queues have nothing left to try."""
+        return math.inf
+
+    def interruptions(self) -> Iterator[tuple[WorkloadInfo, Victims]]:
+        """Pending workloads, each with all whom it may evict, in order. The first that can start that way does."""
+        return iter(())
+
+
 class Action(Plugin):
     """Work that is done at the start of a cycle, before any head has its turn."""
 
@@ -221,13 +238,14 @@ class Plugins:
     limits: CapacityLimits = field(default_factory=CapacityLimits)
     gates: Sequence[AdmissionGate] = ()
     victim_policies: Sequence[VictimPolicy] = ()
+    interrupters: Sequence[Interrupter] = ()
     actions: Sequence[Action] = ()
     first: Sequence[Plugin] = ()
     """The plugins whose `Plugin` hooks must run in a set order, and those that serve no extension point."""
 
     def __post_init__(self) -> None:
-        everything = (*self.first, self.sort, self.limits, *self.gates, *self.victim_policies, *self.actions)
-        self.all = list(dict.fromkeys(everything))
+        everything = (*self.first, self.sort, self.limits, *self.gates, *self.victim_policies)
+        self.all = list(dict.fromkeys((*everything, *self.interrupters, *self.actions)))
         self.having = _ByHook(self.all)
         """`having[Plugin.started]` lists the plugins that override that hook."""
 

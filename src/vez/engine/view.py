@@ -1,7 +1,6 @@
 """Read-only answers about the engine's workloads, nodes and quotas, for forecasts and commands."""
 
 from collections import Counter
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -9,20 +8,12 @@ from vez.api.report import QuotaUse, ResourceUse
 from vez.engine.cache.nodes import gpus_in
 from vez.engine.cache.queues import queues_under
 from vez.engine.cache.quota import QuotaNode
-from vez.engine.plugins.estimates import Estimate, similarity
+from vez.engine.plugins.estimates import Estimate
 from vez.engine.plugins.registry import Registry
-from vez.engine.plugins.teams import HOUR
+from vez.engine.plugins.teams import AHEAD
 from vez.engine.scheduler.context import SchedulerContext
 from vez.engine.types.spec import Usage
 from vez.engine.types.states import State
-
-
-class Points(NamedTuple):
-    """The three terms of a job's points in the Policy's order. Only their differences between jobs have a meaning."""
-
-    past_usage: float
-    size: float
-    age: float
 
 
 class WorkloadView(Struct, frozen=True):
@@ -43,10 +34,10 @@ class WorkloadView(Struct, frozen=True):
     """When its hold, if it has one, expects it to start."""
     tree: str | None
     """The topmost cohort of its ClusterQueue, or else that queue."""
-    similar_runs: tuple[float, ...]
-    """The run times of the latest similar jobs."""
-    points: Points | None
-    """None unless the workload waits in the Policy's order."""
+    work: float | None
+    """The GPU-seconds that the workload is ordered by, before ageing. None unless it waits in the Policy's order."""
+    ahead: bool
+    """The workload is short or urgent, and goes before teams that have used less."""
     claiming: bool
     """The workload has evicted others, and waits for them to stop."""
 
@@ -80,10 +71,7 @@ class EngineView:
         account = self._pending.position_of(workload).account if pending else team or workload.local
         estimates, hold = plugins.estimates, plugins.access.holds.get(workload)
         estimate = estimates.of[workload] if pending or workload.holds_quota else estimates.remaining(workload)
-        points = None
-        if policy and pending and account is team:
-            work, age = workload.size * estimate.likely, policy.spec.order.ageing * spec.created
-            points = Points(account.score, work / HOUR, age / HOUR)
+        by_team = pending and account is team
         return WorkloadView(
             cluster_queue=queue.name if queue else None,
             priority=workload.priority,
@@ -93,8 +81,8 @@ class EngineView:
             past_usage=account.score,
             held_start=hold.plan.start if hold else None,
             tree=queue.root.name if queue else None,
-            similar_runs=tuple(estimates.run_times.get(similarity(workload), ())),
-            points=points,
+            work=workload.size * estimate.likely if by_team else None,
+            ahead=by_team and self._pending.rank_of(workload)[1] == AHEAD,
             claiming=workload.state is State.CLAIMING,
         )
 
@@ -143,7 +131,7 @@ class EngineView:
 
     def gpu_hours(self) -> dict[tuple[str, str], float]:
         """The faded past usage of each team, by the name of the Policy and its own name."""
-        return {key: team.used for key, team in self._plugins.teams.all.items()}
+        return self._plugins.teams.gpu_hours()
 
 
 def _quota_use(node: QuotaNode, fair_sharing: bool) -> QuotaUse:

@@ -24,6 +24,8 @@ _PREEMPTION_CAUSES = {
     "InCohortReclamation": "a queue of the cohort taking its quota back",
     "InCohortFairSharing": "fair sharing in the cohort",
     "InCohortReclaimWhileBorrowing": "a queue of the cohort that borrows with a higher priority",
+    "InTurn": "its having had its turn, as a job that is marked interruptible",
+    "Recalled": "the end of the time for which it was lent held or reserved room",
 }
 _PREEMPTOR = re.compile(r"\(UID: ([^,\s]+), JobUID: ")
 
@@ -122,10 +124,20 @@ def eviction_reason(workload: Workload) -> str:
     return condition.reason if condition and condition.status == "True" else ""
 
 
-def reserved(workload: Workload, admission: Admission, checks: Sequence[str], await_pods: bool, now: str) -> Json:
+def loan_terms(due_back: float) -> str:
+    return (
+        "It runs in room that is held for another job. If it is still running after "
+        f"{times.format_time(due_back)}, it is evicted as soon as that job needs the room"
+    )
+
+
+def reserved(
+    workload: Workload, admission: Admission, checks: Sequence[str], await_pods: bool, now: str, terms: str = ""
+) -> Json:
     """The Workload gets quota. If it has no checks to pass, the same write admits it."""
     conditions = _edit(workload, now)
-    conditions.set("QuotaReserved", True, "QuotaReserved", f"Holds quota in ClusterQueue {admission.cluster_queue}")
+    message = f"Holds quota in ClusterQueue {admission.cluster_queue}{terms and '. '}{terms}"
+    conditions.set("QuotaReserved", True, "QuotaReserved", message)
     for type in ("Evicted", "Preempted"):
         if (old := conditions.get(type)) and old.status == "True":
             conditions.set(type, False, "QuotaReserved", f"Previously: {old.message}")

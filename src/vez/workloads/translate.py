@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from vez.api import core, names, quantity, times, workload
+from vez.api import checkpoints, core, names, quantity, times, workload
 from vez.api.config import WaitForPodsReady
 from vez.api.meta import ObjectMeta
 from vez.api.quantity import ResourceList
@@ -114,16 +114,16 @@ def for_policy(spec: WorkloadRequest, obj: Workload, job: GenericJob | None) -> 
         ),
         enforced=min((max(1, limit) for limit in limits if limit is not None), default=None),
         endless=job.serving if job else spec.timing.endless,
-        checkpoint=times.or_none(
-            times.parse_positive_duration, source.annotations.get(names.CHECKPOINT_INTERVAL_ANNOTATION)
-        ),
+        checkpoint=checkpoints.interval(source.annotations),
+        interruptible=checkpoints.is_interruptible(source.annotations),
         deadline=_moment(source, names.DEADLINE_ANNOTATION),
         not_before=_moment(source, names.NOT_BEFORE_ANNOTATION),
     )
     # A Workload has a submitter annotation of its own only if someone other than the controller created it.
     key = names.SUBMITTER_ANNOTATION
     submitter = obj.metadata.annotations.get(key) or source.annotations.get(key, "")
-    return replace(spec, timing=timing, submitter=submitter, labels=source.labels)
+    stem = names.stem(source.name)
+    return replace(spec, timing=timing, submitter=submitter, labels=source.labels, stem=stem)
 
 
 def _moment(metadata: ObjectMeta, key: str) -> float | None:

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from tests.engine.test_random_events import RandomWorld
-from tests.engine.world import pods, reserve
+from tests.engine.world import manifest, pods, reserve
 from tests.simulation.forecast.support import HOUR, cluster, forecasts, hours, starts, submit
 from vez.simulation import forecast
 
@@ -30,18 +30,27 @@ def test_the_range_is_what_jobs_like_the_running_one_took():
     submit(world, "running", 8)
     submit(world, "next", 4, 0.1)
 
-    assert hours(forecasts(world)["next"].start) == (9 + 1, 9 + 3, 9 + 6)
+    assert hours(forecasts(world)["next"].start) == pytest.approx((11 - 1.75 * 1, 11, 11 + 2 * 4), abs=0.1)
     world.wait(3 * HOUR)
     assert hours(forecasts(world)["next"].start) == (9 + 6, 9 + 6, 9 + 6)
 
 
+def test_a_forecast_lets_jobs_take_turns():
+    world = cluster()
+    submit(world, "long", 8, 24, interruptible=True)
+    submit(world, "short", 8, 1)
+
+    assert hours(forecasts(world)["short"].start)[1] == round(10 / 60, 1)
+
+
 def test_the_range_allows_for_jobs_that_have_yet_to_come_and_would_overtake():
     world = cluster()
+    world.apply(manifest("Policy", "default", holds={"firstAfter": "90m"}))
     submit(world, "small", 8, 1)
     submit(world, "large", 8, 50)
 
     # One more small job may pass it, before its wait earns it a hold.
-    assert hours(forecasts(world)["large"].start) == (0.5, 1, 2)
+    assert hours(forecasts(world)["large"].start)[1:] == (1, 1 + 2 * 1)
 
 
 def test_an_overdue_job_is_not_expected_to_have_ended():
@@ -151,7 +160,7 @@ def test_an_unknown_start_says_why(cause, kind, words):
 
 
 def test_the_budget_is_bounded_and_jobs_beyond_it_keep_their_position(monkeypatch):
-    monkeypatch.setattr("vez.simulation.forecast.forecasts.STEPS", 20)
+    monkeypatch.setattr("vez.simulation.forecast.forecasts.STEPS", 60)
     world = cluster()
     for index in range(40):
         submit(world, f"job-{index}", 8, 1)

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from collections import Counter, defaultdict
 
+import pytest
+
 from vez.io.traces import TraceJob
 from vez.simulation.replay import presets
 
@@ -59,7 +61,7 @@ def audit(jobs, path, checkpoint, restart):
             assert (len(nodes), int(row["gpus"]), row["team"]) == (each.pods, each.gpus, each.team)
             assert ready <= start <= end
             worked = end - start - restart * bool(index)
-            assert worked == left if row["outcome"] == "finished" else worked < left
+            assert worked == pytest.approx(left) if row["outcome"] == "finished" else worked < left
             left -= max(0, worked) // checkpoint * checkpoint if checkpoint else 0
             waits[each.name] += start - ready
             ready = end

@@ -54,7 +54,7 @@ def test_the_runs_file_passes_an_audit_and_gives_the_figures(tmp_path, policy, p
     waits = audit(jobs, tmp_path / "runs.csv", conditions.get("checkpoint", HOUR), 120)
     assert result.mean_wait_h == pytest.approx(fmean(waits.values()) / HOUR)
     assert result.critical_wait_h == pytest.approx(fmean(waits[each.name] for each in jobs if each.priority) / HOUR)
-    assert bool(result.evictions) == preempt or (policy == "vez" and preempt)  # The Policy may choose to wait.
+    assert bool(result.evictions) == preempt or policy == "vez"  # The Policy may wait, and takes back loans.
     needed = sum(each.gpus * each.duration for each in jobs) / HOUR
     assert result.allocated_gpu_hours == pytest.approx(needed + result.lost_gpu_hours + result.overhead_gpu_hours)
     assert sum(result.timeline.allocated) * result.timeline.step_s / HOUR == pytest.approx(result.allocated_gpu_hours)

@@ -139,6 +139,26 @@ async def holds(stage: Stage) -> None:
     await stage.draw()
 
 
+async def turns(stage: Stage) -> None:
+    """A long job gives way to a short one, and goes on"""
+    cluster, long, short = stage.cluster, "lab/pretrain", "lab/debug"
+    await stage.apply("turns/1-queues.yaml")
+    await stage.apply("turns/2-long.yaml")
+    await stage.until_running(long)
+    await stage.say(f"{long} takes all {cluster.gpus(long)} GPUs for a day. It saves its work when told to stop.")
+
+    await stage.apply("turns/3-short.yaml")
+    await stage.until_running(short)
+    eviction = await stage.until(f"{long} to have been preempted", lambda: cluster.has(long, "Preempted"))
+    stage.expect("it to have given way because it had had its turn", eviction.reason == "InTurn")
+    await stage.say(f"{short} has the same priority, but needs minutes. So {long} gives way ({eviction.reason}).")
+    await stage.draw()
+
+    await stage.finish(short)
+    await stage.until_running(long)
+    await stage.say(f"When {short} is done, {long} goes on. Without turns, {short} would have waited for a day.")
+
+
 async def deadlines(stage: Stage) -> None:
     """Four jobs meet their deadlines on half the GPUs, between a service's peaks"""
     cluster, archives, reports = stage.cluster, ["shop/archive-1", "shop/archive-2"], ["shop/report-1", "shop/report-2"]
@@ -172,7 +192,15 @@ async def deadlines(stage: Stage) -> None:
     await stage.say("The reports overtook the archives, and all four were in time. At once they would need 8 GPUs.")
 
 
-SCENES: list[Callable[[Stage], Awaitable[None]]] = [borrowing, fair_sharing, fragmentation, gang, holds, deadlines]
+SCENES: list[Callable[[Stage], Awaitable[None]]] = [
+    borrowing,
+    fair_sharing,
+    fragmentation,
+    gang,
+    holds,
+    turns,
+    deadlines,
+]
 
 
 async def play(plane: ControlPlane, narrator: Narrator) -> None:

@@ -52,7 +52,8 @@ def command(baseline: Baseline, arguments: UserArguments, scenario: Scenario, na
         return None
     speeds = [f"--speed={name}={speed:g}" for name, speed in baseline.speeds.items() if name in cluster.flavor_nodes]
     policy = ["--policy", "vez" if scenario.policy else "kueue"]
-    return shlex.join(["vez", "simulate", *jobs, *fleet, *policy, *speeds, *arguments.conditions])
+    marks = ["--interruptible=1"] if scenario.turns and jobs is arguments.trace else []
+    return shlex.join(["vez", "simulate", *jobs, *fleet, *policy, *speeds, *arguments.conditions, *marks])
 
 
 def _jobs(baseline: Baseline, arguments: UserArguments, scenario: Scenario, stem: Path | None) -> list[str] | None:
@@ -60,7 +61,7 @@ def _jobs(baseline: Baseline, arguments: UserArguments, scenario: Scenario, stem
         return arguments.trace
     if not stem:
         return None
-    path = stem.with_name("jobs-reclaimed.csv" if scenario.reclaim else "jobs.csv")
+    path = stem.with_name(f"jobs{'-reclaimed' * scenario.reclaim}{'-marked' * scenario.turns}.csv")
     writing.write_trace(path, replace(baseline.trace, jobs=jobs_for(baseline, scenario)[0]))
     return [str(path)]
 

@@ -116,7 +116,7 @@ def waiting(search: SizingSearch) -> WaitingBreakdown | None:
 
 
 def outcome(search: SizingSearch, name: Option, scenario: Scenario) -> OptionOutcome:
-    first = next(other for other, its in search.options.items() if its == scenario)
+    first = next((other for other, its in search.options.items() if its == scenario), name)
     result = search.results.get(scenario)
     searched = search.today in search.results and not search.objections
     return OptionOutcome(
@@ -161,7 +161,9 @@ def need(search: SizingSearch, scenario: Scenario, flavor: str) -> NodesNeeded:
     baseline = search.baseline
     found, owned = search.fewest(scenario, flavor), baseline.flavors[flavor]
     added = None if found.met is None else found.met - owned.nodes
-    weeks = [search.fewest(scenario._replace(week=week), flavor) for week in baseline.separate_weeks]
+    weeks = [
+        search.fewest(scenario._replace(week=week), flavor) for week in baseline.separate_weeks if not scenario.turns
+    ]
     return NodesNeeded(
         flavor=flavor,
         nodes=found.met,

@@ -89,6 +89,7 @@ class RecordedJobs:
             time_limit=job.declared,
             deadline=job.deadline,
             not_before=job.not_before,
+            interruptible=job.interruptible,
         )
 
     def subjects(self) -> dict[str, ObjectiveSubject]:

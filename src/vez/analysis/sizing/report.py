@@ -28,6 +28,8 @@ class SizingReport(Struct, kw_only=True):
     waiting: findings.WaitingBreakdown | None
     recorded_reasons: dict[str, float]
     options: list[findings.OptionOutcome]
+    turns: findings.OptionOutcome
+    """The last option, if every job were marked interruptible too."""
     request: findings.NodeRequest | None
     objectives: list[Judgement]
     """How each class of job does under today's policy, and each measured service as it runs today."""
@@ -47,10 +49,11 @@ def build(
     search: SizingSearch, given: commands.UserArguments, served: ServingSummary, warnings: list[str]
 ) -> SizingReport:
     baseline, options = search.baseline, [findings.outcome(search, *each) for each in search.options.items()]
-    for option in options:
+    turns = findings.outcome(search, "turns", search.turns)
+    for option, unsized in zip([*options, turns], [*search.options.values(), search.turns], strict=True):
         for need in option.fewest:
             for nodes in (count for count in (need.nodes, need.missed_at) if count is not None):
-                scenario = search.sized(search.options[option.name], need.flavor, nodes)
+                scenario = search.sized(unsized, need.flavor, nodes)
                 name = f"{option.same_as or option.name}-{need.flavor}-{nodes}"
                 need.confirm += filter(None, [commands.command(baseline, given, scenario, name)])
     today = search.results.get(search.today)
@@ -61,6 +64,7 @@ def build(
         waiting=findings.waiting(search),
         recorded_reasons=baseline.facts.reasons,
         options=options,
+        turns=turns,
         request=findings.request(search),
         objectives=[*of_jobs, *served.today],
         serving=served.services,
@@ -87,6 +91,7 @@ def _assumptions(search: SizingSearch) -> list[str]:
         "Every figure is simulated. Jobs arrive as they did whatever the waits, and nodes never fail.": 1,
         "Waits do not always fall as nodes are added. Each count was replayed, and so was the one that missed; "
         "counts further away may differ.": searched,
+        "With turns, every job but the services saves its work when told to stop, and loses only --restart.": searched,
         "A new node goes to the team with the most work a node.": isinstance(layout, UniformLayout) and layout.owned,
         "Quotas follow the number of nodes. With pooled quotas, any job may run on any flavor.": not equal,
         "One flavor changes at a time, and the others stay as they are today.": flavors > 1,

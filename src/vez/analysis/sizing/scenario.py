@@ -40,6 +40,8 @@ class Scenario(NamedTuple):
     """Whether every job is cut into pods of one GPU, which removes fragmentation."""
     reclaim: bool = False
     """Whether each idle job is cut to its busy time plus `IDLE_GRACE`."""
+    turns: bool = False
+    """Whether every job but the services is marked interruptible."""
     services: bool = True
     """Whether services, and pods outside the queues, hold their GPUs."""
     flavor: str = ""
@@ -74,6 +76,8 @@ def jobs_for(baseline: Baseline, scenario: Scenario) -> tuple[list[TraceJob], li
         jobs = [job for job in jobs if job.name not in services]
     if scenario.reclaim:
         jobs = [_reclaimed(job, baseline.idle[job.name]) if job.name in baseline.idle else job for job in jobs]
+    if scenario.turns:
+        jobs = [edit(job, interruptible=job.name not in services) for job in jobs]
     if scenario.split:
         jobs = [edit(job, pods=job.gpus, gpus_per_pod=1) for job in jobs]
     if scenario.more:

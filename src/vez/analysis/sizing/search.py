@@ -2,6 +2,7 @@
 
 Waits do not always fall as nodes are added. So the search for the fewest nodes does not promise the lowest of all
 counts. It ends on two neighbours that were both replayed: a count that meets the goals, and one less that misses them.
+If that one misses narrowly, the count below it must miss too.
 """
 
 import math
@@ -15,12 +16,13 @@ from typing import Literal, NamedTuple
 from vez.analysis.sizing import validation
 from vez.analysis.sizing.baseline import Baseline
 from vez.analysis.sizing.estimates import RoughModel
+from vez.analysis.sizing.goals import Goal
 from vez.analysis.sizing.scenario import Scenario, ScenarioResult, jobs_for, play
 from vez.api.errors import UserError
 from vez.simulation.replay import parallel
 from vez.simulation.replay.cluster import MAX_NODES
 
-Option = Literal["today", "pooled", "policy", "reclaim"]
+Option = Literal["today", "pooled", "policy", "reclaim", "turns"]
 """The ways to run the queues. Each includes the changes of those before it."""
 Cause = Literal["quota", "fragmentation", "idle", "serving", "order", "shortage"]
 """The causes of waiting, in the order in which they are removed."""
@@ -31,6 +33,8 @@ _TRUSTED = 2
 """For how many steps in a row a search follows the estimates without a safeguard."""
 _NEAR = 0.1
 """The least distance, in nodes, that is assumed between a count and the point at which the goals are just met."""
+_NARROW = 0.25
+"""A miss is narrow if it is by no more than this part of each goal."""
 _MIN_JOBS_FOR_PROCESSES = 1000
 """A trace with fewer jobs is replayed in less time than a process takes to start, so it runs in a thread."""
 
@@ -53,6 +57,7 @@ class Reading(NamedTuple):
     met: bool
     spare: float
     """An estimate of the nodes that could be removed, which is negative if nodes are lacking. It may be far off."""
+    narrow_miss: bool = False
 
 
 def narrow(read: Callable[[int], Reading | None], start: int, least: int, most: int) -> Bracket:
@@ -76,8 +81,19 @@ def narrow(read: Callable[[int], Reading | None], start: int, least: int, most: 
             guess = round(missed + (met - missed) * distance[missed] / (distance[missed] + distance[met]))
             count = min(max(guess, missed + 1, met - widest), met - 1, missed + widest)
         if count in (missed, met):
-            return Bracket(missed, met, None)
+            return _look_below(read, Bracket(missed, met, None), least)
     return Bracket(missed, met, count)
+
+
+def _look_below(read: Callable[[int], Reading | None], found: Bracket, least: int) -> Bracket:
+    """One replay is chaotic, so a count may meet the goals although the next higher one just missed them."""
+    if found.met is None or found.missed is None or found.missed <= least:
+        return found
+    if not ((missed := read(found.missed)) and missed.narrow_miss):
+        return found
+    if (below := read(found.missed - 1)) is None:
+        return found._replace(next=found.missed - 1)
+    return narrow(read, found.missed - 1, least, found.missed - 1) if below.met else found
 
 
 class SizingSearch:
@@ -91,6 +107,8 @@ class SizingSearch:
         """The scenario of each option on today's fleet."""
         *_, self.best = self.options.values()
         """The last option, which includes every change."""
+        self.turns = self.best._replace(turns=True)
+        """That option with every job marked. No verdict rests on it, since only the jobs' owners can bring it about."""
         self.without_cause = self._without_cause()
         """For each cause of waiting, the scenario from which it and all earlier causes are removed."""
         self.reshaped = self.without_cause["order"]._replace(services=True)
@@ -142,6 +160,8 @@ class SizingSearch:
         if choice := self.choice():
             yield choice[1]._replace(more=True)
         yield from self._steps(options)
+        yield self.turns
+        yield from self._steps([self.turns])
         if choice and (stressed := self.with_more_demand()) and stressed[1].next is not None:
             yield self.sized(choice[1]._replace(more=True), stressed[0], stressed[1].next)
         for option in options:
@@ -176,7 +196,9 @@ class SizingSearch:
         if sized not in self._lacking:
             gpus = sum(baseline.today.gpus.values()) + baseline.gpus(flavor, sized.added)
             self._lacking[sized] = self._model(sized).lacking(gpus, result.values, result.stopped_at)
-        return Reading(result.met, -self._in_nodes(flavor, self._lacking[sized]))
+        whole = result.stopped_at == math.inf and not result.never_ran and scenario.week is None
+        close = whole and all(map(_nearly_allows, baseline.goals, result.values))
+        return Reading(result.met, -self._in_nodes(flavor, self._lacking[sized]), close)
 
     def _guess_for_week(self, scenario: Scenario, flavor: str) -> int | None:
         """Where the search for one week starts: at the whole history's answer, moved by what the model says.
@@ -245,6 +267,10 @@ class SizingSearch:
         return flavor, self.fewest(stressed, flavor)
 
 
+def _nearly_allows(goal: Goal, value: float | None) -> bool:
+    return value is None or goal.allows(value) or abs(value - goal.limit) <= _NARROW * goal.limit
+
+
 def run_search(search: SizingSearch, seconds: float, progress: Callable[[], None]) -> None:
     """Replay the scenarios that the search wants, on every core, until it wants no more or time is up."""
     deadline = time.time() + seconds
@@ -256,7 +282,7 @@ def run_search(search: SizingSearch, seconds: float, progress: Callable[[], None
         while True:
             for scenario in search.wanted() if time.time() < deadline else ():
                 if len(playing) < cores and scenario not in playing.values():
-                    future = pool.submit(player, scenario, scenario in search.reported, deadline)
+                    future = pool.submit(player, scenario, scenario in (*search.reported, search.turns), deadline)
                     playing[future] = scenario
             if not playing:
                 return

@@ -25,6 +25,7 @@ OPTIONS: dict[Option, tuple[str, str]] = {
     "pooled": ("Pooled quotas", "One queue over all nodes, in which the team that has used least goes first."),
     "policy": ("The Policy", "Pooled, with vez's Policy: it holds nodes for large jobs, and fills the gaps."),
     "reclaim": ("Reclaiming idle", "Pooled, with the Policy, and idle allocations are taken back."),
+    "turns": ("With turns", "As the last, and every job saves its work when told to stop and is marked interruptible."),
 }
 
 
@@ -40,7 +41,7 @@ def causes(waiting: WaitingBreakdown) -> Table:
 
 def summary(report: SizingReport) -> list[str]:
     """The sentences below the verdict's headline."""
-    said = [*report.verdict.reasons, *_of_the_request(report)]
+    said = [*report.verdict.reasons, *_of_the_request(report), *_of_turns(report)]
     if report.waiting and (main := report.waiting.main_cause):
         share = next(each.percent for each in report.waiting.causes if each.cause == main)
         what = "the waiting that the targets allow" if report.options[0].met else "today's waiting"
@@ -48,6 +49,25 @@ def summary(report: SizingReport) -> list[str]:
     goals = "; ".join(f"{each.name}, {_value(each, each.goal)}" for each in report.options[0].targets[:_GOALS_NAMED])
     more = ", and others" * (len(report.options[0].targets) > _GOALS_NAMED)
     return [*said, f"The targets: {goals}{more}.", *map(serving_advice, report.serving), trust(report)]
+
+
+def _of_turns(report: SizingReport) -> list[str]:
+    """What marking the jobs would save, in the flavor where that is most."""
+    pairs = zip(report.options[-1].fewest, report.turns.fewest, strict=True)
+    savings = [
+        (plain.more_gpus - marked.more_gpus, plain.nodes, marked.nodes)
+        for plain, marked in pairs
+        if plain.settled and marked.settled and plain.more_gpus is not None and marked.more_gpus is not None
+    ]
+    if not savings:
+        return []
+    gpus, before, after = max(savings, key=lambda each: each[0])
+    if gpus <= 0:
+        return ["Marking the jobs interruptible would save no GPUs."]
+    return [
+        f"Marking every job interruptible would save {count(gpus, 'GPU')}: "
+        f"under the Policy, {count(after or 0, 'node')} would meet the targets in place of {amount(before)}."
+    ]
 
 
 def _of_the_request(report: SizingReport) -> list[str]:
@@ -71,7 +91,7 @@ def reasons(report: SizingReport) -> Table:
 
 def distinct(report: SizingReport) -> list[OptionOutcome]:
     """The options that are not the same as an earlier one."""
-    return [each for each in report.options if not each.same_as]
+    return [each for each in report.options if not each.same_as] + [report.turns] * (report.turns.met is not None)
 
 
 def targets(report: SizingReport) -> Table:

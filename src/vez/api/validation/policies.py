@@ -9,7 +9,7 @@ from vez.api.verdict import Verdict, nearest, show
 
 _DURATIONS = (names.EXPECTED_DURATION_ANNOTATION, names.CHECKPOINT_INTERVAL_ANNOTATION)
 _MOMENTS = (names.DEADLINE_ANNOTATION, names.NOT_BEFORE_ANNOTATION)
-_TIMING = (*_DURATIONS, *_MOMENTS)
+_TIMING = (*_DURATIONS, *_MOMENTS, names.INTERRUPTIBLE_ANNOTATION)
 _COUNTS = (names.RESULTS_ANNOTATION, names.VERIFIED_ANNOTATION)
 _READ = (*_TIMING, *_COUNTS, names.RESULT_UNIT_ANNOTATION)
 _WRITTEN = (names.SUBMITTER_ANNOTATION, names.TRAIN_ADMISSION_ANNOTATION)
@@ -24,10 +24,10 @@ def check_policy(policy: Policy, verdict: Verdict) -> None:
             times.parse_positive_duration(text)
     not_negative = {
         "order.usageHalfLife": spec.order.usage_half_life,
+        "order.maxLead": spec.order.max_lead,
         "holds.firstAfter": spec.holds.first_after,
         "holds.after": spec.holds.after,
         "deadlines.urgentWithin": spec.deadlines.urgent_within,
-        "deadlines.maxLead": spec.deadlines.max_lead,
         "preemption.minRunTime": spec.preemption.min_run_time,
         "preemption.maxDelay": spec.preemption.max_delay,
         "preemption.restartTime": spec.preemption.restart_time,
@@ -50,6 +50,9 @@ def check_annotations(metadata: ObjectMeta, verdict: Verdict) -> None:
         elif key in _MOMENTS:
             with verdict.refusing(path):
                 times.parse_moment(text, 0)
+        elif key == names.INTERRUPTIBLE_ANNOTATION:
+            if text not in ("true", "false"):
+                verdict.refuse(path, f'is {show(text)}; write "true" or "false"')
         elif key in _COUNTS:
             try:
                 quantity.parse_count(text)
@@ -90,6 +93,8 @@ def warn_without_policy(
             verdict.warn(_path(key), why)
         elif key in _MOMENTS and not any(spec.deadlines.enabled for spec in possible):
             verdict.warn(_path(key), "has no effect, since the Policy of the job's ClusterQueue has deadlines off")
+        elif key == names.INTERRUPTIBLE_ANNOTATION and not any(spec.turns.enabled for spec in possible):
+            verdict.warn(_path(key), "gives no turns, since the Policy of the job's ClusterQueue has turns off")
 
 
 def check_moments(new: ObjectMeta, old: ObjectMeta | None, now: float, waits: bool, verdict: Verdict) -> None:

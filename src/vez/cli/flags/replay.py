@@ -134,6 +134,13 @@ conditions = options.group(
     heading("How jobs behave", rarely_needed=True),
     options.duration("--checkpoint", "1h", "Work between checkpoints. With 0, an evicted job starts over."),
     options.duration("--restart", "2m", "What a job loses on each run after its first."),
+    click.option(
+        "--interruptible",
+        type=options.Number(0, 1),
+        default=0,
+        metavar="SHARE",
+        help="Mark this share of the jobs, such as 0.5, as taking turns. They lose only --restart when evicted.",
+    ),
     options.duration("--startup", "0", "How long a job has its GPUs before it starts to work."),
     options.duration("--termination", "0", "How long an evicted job keeps its GPUs."),
     click.option(

@@ -213,7 +213,7 @@ class MetricsRecorder:
         gpus = sum(amount for each in usage for resource, amount in each if is_gpu(resource))
         ran = _age(before, "Admitted", write.now, only_if_true=True) or 0.0
         timing = write.spec.timing if write.spec else Timing()
-        lost = 0.0 if timing.endless else gpus * (ran - kept_work(ran, timing.checkpoint))  # A service loses no work.
+        lost = 0.0 if timing.endless else gpus * (ran - kept_work(ran, timing.saves_every))  # A service loses no work.
         counts.evicted_gpus.add((queue,), gpus)
         counts.lost_work.add((queue,), lost)
         figures = {"gpus": gpus, "ran_seconds": round(ran, 1), "lost_gpu_seconds": round(lost, 1)}

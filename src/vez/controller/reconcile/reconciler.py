@@ -175,7 +175,8 @@ class Reconciler:
     async def _reserve_quota(self, state: JobState, workload: Workload, assumed: AssumedAdmission) -> None:
         ctx, checks, uncertain = self._ctx, assumed.decision.checks, assumed.memo(_UncertainAdmission)
         await_pods = ctx.config.readiness is not None
-        status = transitions.reserved(workload, assumed.admission, checks, await_pods, ctx.clock.timestamp())
+        terms = transitions.loan_terms(due_back) if (due_back := assumed.decision.due_back) else ""
+        status = transitions.reserved(workload, assumed.admission, checks, await_pods, ctx.clock.timestamp(), terms)
         try:
             written = await ctx.writer.patch_status(state, status)
         except kube.Uncertain:
@@ -188,6 +189,8 @@ class Reconciler:
         if written:
             queue = assumed.admission.cluster_queue
             ctx.events.routine(kinds.WORKLOAD, workload.metadata, "QuotaReserved", f"Got quota in {queue}")
+            if terms:
+                ctx.events.notable(kinds.WORKLOAD, workload.metadata, "Backfilled", terms)
             if not checks:
                 ctx.events.routine(kinds.WORKLOAD, workload.metadata, "Admitted", f"Admitted by {queue}")
 

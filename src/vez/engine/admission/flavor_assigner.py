@@ -36,14 +36,16 @@ class FlavorVerdict(NamedTuple):
 class FlavorAssigner:
     """It serves one nomination, during which quota does not change, so it judges each amount once."""
 
-    def __init__(self, queue: ClusterQueueInfo, fair_sharing: bool, oracle: Oracle) -> None:
+    def __init__(self, queue: ClusterQueueInfo, fair_sharing: bool, oracle: Oracle, interrupts: bool) -> None:
         preemption = queue.spec.preemption
         self._queue = queue
         self._fungibility = queue.spec.flavor_fungibility
         self._oracle = oracle
         self._verdicts: dict[tuple[FlavorResource, int, bool], FlavorVerdict] = {}
-        self._evicts_to_borrow = preemption.borrow_within_cohort.policy != "Never" or (
-            fair_sharing and preemption.reclaim_within_cohort != "Never"
+        self._evicts_to_borrow = (
+            interrupts
+            or preemption.borrow_within_cohort.policy != "Never"
+            or (fair_sharing and preemption.reclaim_within_cohort != "Never")
         )
 
     def assign(self, demand: Demand, avoid: Collection[FlavorInfo] = ()) -> Assignment:

@@ -28,6 +28,11 @@ class Attempt(NamedTuple):
     claimant: bool = False
     """The workload has evicted already, so it may also count on the room of whoever else is being evicted."""
 
+    @property
+    def interrupts(self) -> bool:
+        """Whether its victims come from a plugin's list, and not from the ClusterQueue's preemption policy."""
+        return bool(self.victim_rules and self.victim_rules.only)
+
     def without_evicting(self) -> Attempt:
         return self._replace(victim_rules=None)
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
-from functools import cache
+from functools import cache, partial
 
 from vez.engine.admission.flavor_assigner import FlavorAssigner
 from vez.engine.admission.nomination import Assignment, Attempt, Nomination
@@ -13,7 +13,7 @@ from vez.engine.cache.workload import Allocation, WorkloadInfo
 from vez.engine.demand import Demand
 from vez.engine.placement import gangs
 from vez.engine.placement.search import Gang
-from vez.engine.preemption import by_node, classic, fair_sharing, shortcut
+from vez.engine.preemption import by_node, cheaper, classic, fair_sharing, listed, shortcut
 from vez.engine.preemption.search import Victims, VictimSearch, evicts_above
 from vez.engine.queue.pending import EquivalenceClass
 from vez.engine.types.spec import FlavorResource, Usage
@@ -48,7 +48,7 @@ class Nominator:
         )
 
     def nominate(self, attempt: Attempt) -> Nomination:
-        if attempt.victim_rules and not self.evicting_may_help(attempt.eq_class):
+        if attempt.victim_rules and not (attempt.interrupts or self.evicting_may_help(attempt.eq_class)):
             attempt = attempt.without_evicting()
         scan = attempt.eq_class.scan
         if scan.passed:
@@ -80,7 +80,7 @@ class Nominator:
             answers[key, amount] = self._find_victims(attempt, self._by_rank, {key: amount}, {key})
             return answers[key, amount]
 
-        assigner = FlavorAssigner(demand.queue, bool(self._strategies), oracle)
+        assigner = FlavorAssigner(demand.queue, bool(self._strategies), oracle, attempt.interrupts)
         first = latest = self._choose_nodes(attempt, assigner.assign(demand, avoid), answers)
         while not latest.allocation and latest.assignment.complete and latest.assignment.gangs:
             avoid |= {gang.flavor for gang in latest.assignment.gangs}
@@ -106,7 +106,13 @@ class Nominator:
         assert attempt.victim_rules
         # With one quota and no nodes to find, the choice of flavor has already asked this very question.
         asked = next(iter(assignment.quota.items()), None)
-        if asked and asked in answers and len(assignment.quota) == 1 and not assignment.gangs:
+        if (
+            asked
+            and asked in answers
+            and not attempt.victim_rules.cost
+            and len(assignment.quota) == 1
+            and not assignment.gangs
+        ):
             return answers[asked]
 
         def search(algorithm: Callable[[VictimSearch], Victims], needed: Collection[WorkloadInfo]) -> Victims:
@@ -115,7 +121,8 @@ class Nominator:
             )
 
         if victims := search(self._by_rank, ()):
-            return victims
+            cost = attempt.victim_rules.cost
+            return cheaper.improve(victims, cost, partial(search, self._by_rank)) if cost else victims
         # The search may have failed because it evicted the very pods that these pods must be near.
         if (needed := gangs.affinity_targets(assignment.gangs)) and (victims := search(self._by_rank, needed)):
             return victims
@@ -142,6 +149,8 @@ class Nominator:
             )
 
     def _by_rank(self, search: VictimSearch) -> Victims:
+        if search.rules.only:
+            return listed.find_victims(search)
         if shortcut.is_hopeless(search):
             return {}
         queue = search.queue

@@ -11,7 +11,7 @@ from vez.engine.cache.topology import TopologyTree
 from vez.engine.types.spec import PodSetSpec, QueueStatus, TopologyRequest, Usage, UsageHistory
 
 Place = tuple[float, int]
-"""Orders the waiting workloads of one account: a time or a number of points, then the order of arrival."""
+"""Orders the waiting workloads of one account: a time or an amount of work, then the order of arrival."""
 Rank = tuple[float, ...]
 """Orders all the waiting workloads of a ClusterQueue. Lower goes first."""
 

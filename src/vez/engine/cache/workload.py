@@ -1,5 +1,6 @@
 """A workload as the engine tracks it, and the quota and nodes that are allocated to it."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -106,6 +107,19 @@ class WorkloadInfo:
         counts = {part.name: part.count for part in self.admission.pod_sets} if self.admission else {}
         return sum(pod_set.gpus * counts.get(pod_set.name, 0) for pod_set in self.spec.pod_sets)
 
+    @property
+    def waits_from(self) -> float:
+        """The time since this moment is what the workload has waited in all, counting the work that it has lost."""
+        return max(self.spec.created, self.spec.timing.not_before or 0.0) + self.done
+
+    @property
+    def turn(self) -> float:
+        """How long a run lasts before it may be interrupted. Infinite unless the workload still takes turns."""
+        policy = queue.policy if self.spec.timing.interruptible and (queue := self.queue) else None
+        if policy and policy.spec.turns.enabled and self.evictions < policy.spec.preemption.max_evictions:
+            return policy.turn
+        return math.inf
+
     def update_size(self) -> None:
         """The size follows the quota, so that past usage counts only the pods that were admitted and still run."""
         if self.holds_quota:
@@ -121,4 +135,4 @@ class WorkloadInfo:
         """
         if restart is None:
             restart = policy.restart_time if (policy := self.allocation.queue.policy) else 0.0
-        return kept_work(ran, self.spec.timing.checkpoint, restart if self.evictions else 0.0)
+        return kept_work(ran, self.spec.timing.saves_every, restart if self.evictions else 0.0)

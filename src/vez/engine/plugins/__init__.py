@@ -11,5 +11,6 @@ What a Policy adds:
 - `estimates` says how long a job will run, and `teams` what each team has used. `order` sorts a queue by those.
 - `deadlines` makes a job urgent, and `lateness` tracks who will miss a deadline.
 - `holds/` keeps capacity for waiting jobs and for Reservations, and lets short jobs backfill.
+- `turns` lets jobs that can save their work give way to those that need the room more.
 - `cheap_preemption` picks the victims who lose least, and `eviction_cap` limits the GPUs evicted in a minute.
 """

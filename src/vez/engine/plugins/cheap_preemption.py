@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -28,6 +29,8 @@ from vez.engine.types.spec import BOOSTED
 _FORESIGHT = 600.0
 """Seconds of waiting that are counted in advance, so that an eviction which loses next to nothing is made at once."""
 _LOOK_AGAIN = 60.0
+_WAIT_WEIGHT = 10
+_WORTH_A_SEARCH = 8 * 3600.0
 
 
 class _Delay(NamedTuple):
@@ -67,16 +70,21 @@ class CheapPreemptionPolicy(BasePlugin, VictimPolicy):
 
     def nominate(self, attempt: Attempt, proceed: Proceed) -> Nomination:
         eq_class = attempt.eq_class
-        if not (_enabled_policy(attempt.workload) and attempt.victim_rules):
+        if attempt.interrupts:
+            return proceed(attempt)
+        if not ((policy := _enabled_policy(attempt.workload)) and attempt.victim_rules):
             self._tries.pop(eq_class, None)
             return proceed(attempt)
         last = self._tries.get(eq_class)
         this = self._tries[eq_class] = _LastTry(could_evict_since=last.could_evict_since if last else math.inf)
-        attempt = attempt._replace(victim_rules=attempt.victim_rules._replace(clear_nodes=True))
+        rules = attempt.victim_rules._replace(clear_nodes=True, cost=partial(self._worth_saving, policy))
+        attempt = attempt._replace(victim_rules=rules)
         nomination = proceed(attempt)
         if not nomination.allocation and (reclaim := self._reclaim_attempt(attempt, this)):
             second = proceed(reclaim)
             nomination = second if second.victims else nomination
+        if not nomination.allocation and this.delay and this.delay.costly and not eq_class.queue.strict:
+            nomination = self._for_the_oldest(attempt, proceed, policy, this) or nomination
         if not nomination.allocation:
             self.queues.retry_at(eq_class.queue, max(this.retry_at, self.cache.now + 1))
             if this.delay.costly if this.delay else not (this.permitted or self.cache.allocations.evicting):
@@ -84,7 +92,7 @@ class CheapPreemptionPolicy(BasePlugin, VictimPolicy):
         return nomination
 
     def permits(self, nomination: Nomination, reclaims: bool) -> bool:
-        if not (policy := _enabled_policy(nomination.workload)):
+        if nomination.attempt.interrupts or not (policy := _enabled_policy(nomination.workload)):
             return True
         this = self._tries[nomination.attempt.eq_class]
         permitted = nomination.workload.priority == BOOSTED or (
@@ -106,6 +114,17 @@ class CheapPreemptionPolicy(BasePlugin, VictimPolicy):
             return reasons.Held(len(hold.plan.nodes), hold.plan.start, sparing=True, evicts_by=last.delay.until)
         return reasons.WaitingIsCheaper(usual(), *last.delay)
 
+    def _for_the_oldest(
+        self, attempt: Attempt, proceed: Proceed, policy: PolicySettings, this: _LastTry
+    ) -> Nomination | None:
+        """Only the first of a class has a try. So one behind it that has waited for `maxDelay` takes that try."""
+        oldest = min(attempt.eq_class.workloads(), key=attrgetter("waiting_since"))
+        if (latest := oldest.waiting_since + policy.max_delay) > self.cache.now:
+            this.retry_at, this.delay = min(this.retry_at, latest), _Delay(latest, costly=True)
+            return None
+        nomination = proceed(attempt._replace(workload=oldest, view=self._access.against(oldest), claimant=False))
+        return nomination if nomination.victims else None
+
     def _reclaim_attempt(self, attempt: Attempt, this: _LastTry) -> Attempt | None:
         """A try against borrowers alone. Taking back quota must not wait for the jobs or holds of one's own queue."""
         workload, queue = attempt.workload, attempt.eq_class.queue
@@ -119,15 +138,25 @@ class CheapPreemptionPolicy(BasePlugin, VictimPolicy):
         return attempt._replace(view=view, victim_rules=attempt.victim_rules._replace(reclaim_only=True))
 
     def _rank(self, policy: PolicySettings, candidate: WorkloadInfo) -> tuple[float, ...]:
-        """Last come jobs that have just started or were often evicted. First come backfilled jobs that overran."""
-        just_started = candidate.admitted_at + policy.min_run_time > self.cache.now
-        spared = just_started, _often_evicted(policy, candidate), not self._overran(candidate)
-        return *spared, candidate.priority, self._lost_seconds(policy, candidate)
+        """Last come jobs that were often evicted. First come backfilled jobs that overran.
+
+        A job that has just started counts the rest of its minRunTime tenfold as lost. To put it last could cost days
+        of an old job's work, to save the preemptor a minute.
+        """
+        protected = max(0.0, candidate.admitted_at + policy.min_run_time - self.cache.now)
+        spared = _often_evicted(policy, candidate), not self._overran(candidate)
+        return *spared, candidate.priority, self._lost_seconds(policy, candidate) + _WAIT_WEIGHT * protected
+
+    def _worth_saving(self, policy: PolicySettings, victim: WorkloadInfo) -> float:
+        """The GPU-seconds that the victim loses, unless that is too little to search again for."""
+        if _often_evicted(policy, victim):
+            return math.inf
+        lost = 0.0 if self._overran(victim) else victim.size * self._lost_seconds(policy, victim)
+        return lost if lost >= _WORTH_A_SEARCH else 0.0
 
     def _is_worth_it(self, policy: PolicySettings, nomination: Nomination, this: _LastTry) -> bool:
         if wait := self._wait_instead(policy, nomination):
-            # Only the first of a class has a try, so `maxDelay` counts from the one that has waited longest.
-            latest = min(each.waiting_since for each in nomination.attempt.eq_class.workloads()) + policy.max_delay
+            latest = nomination.workload.waiting_since + policy.max_delay
             if self.cache.now < latest:
                 this.retry_at, this.delay = min(this.retry_at, self.cache.now + wait, latest), _Delay(latest, True)
                 return False

@@ -18,6 +18,7 @@ class DeadlineGate(BasePlugin, AdmissionGate):
     def __init__(self, handle: Handle, lateness: LatenessTracker, teams: Teams, holds: HoldPlanner) -> None:
         super().__init__(handle)
         self.lateness = lateness
+        self.candidates = holds.candidates
         self._teams = teams
         self._holds = holds
         self._postponed: dict[WorkloadInfo, ClusterQueueInfo] = {}
@@ -58,7 +59,7 @@ class DeadlineGate(BasePlugin, AdmissionGate):
                 self.reassess(workload)
 
     def reassess(self, workload: WorkloadInfo) -> None:
-        """Time has passed, or the workload's team has gained or lost the right to be urgent."""
+        """Time has passed, or the workload's team has gained or lost the right to go ahead."""
         if workload.holds_quota:
             self.lateness.assess(workload)
         elif workload in self._postponed:
@@ -68,23 +69,28 @@ class DeadlineGate(BasePlugin, AdmissionGate):
 
     def is_urgent(self, workload: WorkloadInfo) -> bool:
         """Decide whether a waiting workload is urgent now, and record that for holds and preemption."""
-        queue, team, lateness = workload.local.queue, self._teams.of[workload], self.lateness
+        queue, lateness = workload.local.queue, self.lateness
         assert queue
         hold = self._holds.holds.get(workload)
         pressed = lateness.assess(workload, hold.plan.start if hold else self.cache.now)
-        if pressed and team and team.may_be_urgent and not queue.strict:
+        if pressed and not queue.strict:
             lateness.urgent.add(workload)
             latest_start = lateness.latest_start(workload)
-            self._holds.candidates.set_urgency(workload, queue, (latest_start < self.cache.now, latest_start))
+            self.candidates.set_urgency(workload, queue, (latest_start < self.cache.now, latest_start))
             return True
         lateness.urgent.discard(workload)
-        self._holds.candidates.set_urgency(workload, queue, None)
+        self.candidates.set_urgency(workload, queue, None)
         return False
+
+    def may_lead(self, workload: WorkloadInfo) -> bool:
+        """Whether urgency counts against other teams too."""
+        team = self._teams.of[workload]
+        return team is not None and team.may_lead
 
     def _set_aside(self, workload: WorkloadInfo) -> None:
         if queue := self._postponed.pop(workload, None):
+            self._holds.dismiss(workload, queue)
             if team := self._teams.of[workload]:
                 del team.waiting[workload]
-            self._holds.dismiss(workload, queue)
         self.lateness.urgent.discard(workload)
         self.lateness.clear(workload)

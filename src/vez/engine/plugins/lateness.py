@@ -49,7 +49,7 @@ class LatenessTracker(BasePlugin):
             return False
         estimate, duration = self.estimates.of[workload], self._known_duration(workload)
         if workload.holds_quota:
-            overdue = now + estimate.overtime(now - start) if now >= timing.deadline else start
+            overdue = now + estimate.expected_after(now - start) if now >= timing.deadline else start
             self._judge(workload, max(overdue, start + duration))
             self._set_timer(workload, timing.deadline)
             return False

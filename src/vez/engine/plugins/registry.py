@@ -11,6 +11,7 @@ from vez.engine.plugins.gates import BackoffGate, NamespaceGate, ReadinessGate
 from vez.engine.plugins.holds.access import HoldAccess
 from vez.engine.plugins.holds.calendar import ReservationCalendar
 from vez.engine.plugins.holds.expected_ends import ExpectedEnds
+from vez.engine.plugins.holds.loans import Loans
 from vez.engine.plugins.holds.planner import HoldPlanner
 from vez.engine.plugins.lateness import LatenessTracker
 from vez.engine.plugins.order import PolicyOrder
@@ -20,6 +21,7 @@ from vez.engine.plugins.priorities import Priorities
 from vez.engine.plugins.repeated_evictions import RepeatedEvictions
 from vez.engine.plugins.resources import TransformedRequests
 from vez.engine.plugins.teams import Teams
+from vez.engine.plugins.turns import TurnTaking
 from vez.engine.types.spec import Memory
 
 
@@ -39,12 +41,14 @@ class Registry:
         self.cap = cap = EvictionCap(handle, pauses)
         ends = ExpectedEnds(handle, estimates)
         self.calendar = calendar = ReservationCalendar(handle, ends)
-        self.access = access = HoldAccess(handle, estimates, calendar)
-        self.holds = holds = HoldPlanner(handle, access, ends, lateness)
+        self.access = access = HoldAccess(handle, ends, calendar)
+        self.loans = loans = Loans(handle, ends, calendar, pauses)
+        self.holds = holds = HoldPlanner(handle, access, ends, lateness, teams, loans)
         cheap = CheapPreemptionPolicy(handle, access, ends, lateness)
         deadlines = DeadlineGate(handle, lateness, teams, holds)
         priorities, filters, backoff = Priorities(handle), PodFilters(handle), BackoffGate(handle)
         order = PolicyOrder(handle, priorities, teams, deadlines)
+        bookkeeping = estimates, order, teams, ends, loans
 
         self.plugins = Plugins(
             sort=order,
@@ -62,18 +66,24 @@ class Registry:
                 pauses,
                 cap,
             ],
+            interrupters=[
+                loans,
+                TurnTaking(handle, order, teams, lateness, holds.candidates),
+            ],
             actions=[
                 calendar,
                 holds,
             ],
-            first=[estimates, order, ends, pauses, cap, calendar, access, cheap, holds, filters, priorities, backoff],
+            first=[*bookkeeping, pauses, cap, calendar, access, cheap, holds, filters, priorities, backoff],
         )
 
     def memory(self, now: float) -> Memory:
         holds = [hold.record() for hold in self.access.holds.values()]
-        return Memory(now, dict(self.estimates.run_times), self.teams.records(), holds)
+        run_times, progress = dict(self.estimates.run_times), self.estimates.progress()
+        return Memory(now, run_times, self.teams.records(), holds, self.loans.records(), progress)
 
     def recall(self, memory: Memory) -> None:
-        self.estimates.recall(memory.durations)
+        self.estimates.recall(memory.durations, memory.progress)
+        self.loans.recalled = dict(memory.loans)
         self.teams.recall(memory.teams, memory.at)
         self.holds.recalled = {record.key: record for record in memory.holds}

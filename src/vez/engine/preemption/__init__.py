@@ -5,6 +5,8 @@
 - `pools` has the queues that `classic` evicts from: borrowers, rivals and one's own.
 - `shortcut` passes over the candidates whose eviction would free no node.
 - `by_node` is a second try for a queue that takes back its own quota and needs whole nodes.
+- `cheaper` searches again without the victims who would lose most.
+- `listed` chooses among the candidates that a plugin names, for turns and for taking back held room.
 
 Plugins narrow and reorder the candidates through `VictimRules`.
 """

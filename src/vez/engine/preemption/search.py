@@ -44,6 +44,10 @@ class VictimRules(NamedTuple):
     """Only other queues' workloads are candidates, and only in a flavor where the preemptor is within its quota."""
     clear_nodes: bool = False
     """If the usual search finds no victims, try the one in `by_node`."""
+    cost: Callable[[WorkloadInfo], float] | None = None
+    """What a victim would lose, if that is worth more searches. See `cheaper`."""
+    only: Victims | None = None
+    """The candidates, in order and each with its reason, in place of those that the preemption policy allows."""
 
 
 def evicts_above(queue: ClusterQueueInfo, running: RunningWorkloads) -> float:
@@ -105,7 +109,7 @@ class VictimSearch:
 
     def by_rank(self, rankings: VictimRankings, queues: Iterable[ClusterQueueInfo], below: float) -> Ranked:
         levels = [level for queue in queues for level in self._levels(rankings, queue, below)]
-        return (entry for entry in (levels[0] if len(levels) == 1 else merge(*levels)) if self._may_evict(entry[1]))
+        return (entry for entry in (levels[0] if len(levels) == 1 else merge(*levels)) if self.may_evict(entry[1]))
 
     def may_have_candidates(self, node: QuotaNode, below: float = math.inf) -> bool:
         """A quick test of the preemptor's queue, or of the other queues in a cohort. False is certain."""
@@ -120,7 +124,7 @@ class VictimSearch:
         if workload.priority >= min(below, self.reach(own)):
             return False
         equal = own and workload.priority == self.preemptor.priority
-        return not (equal and workload.spec.created <= self.preemptor.spec.created) and self._may_evict(workload)
+        return not (equal and workload.spec.created <= self.preemptor.spec.created) and self.may_evict(workload)
 
     def reach(self, own: bool) -> float:
         """The priority below which the preemption policy allows victims, in the preemptor's queue or in the others."""
@@ -146,7 +150,7 @@ class VictimSearch:
         return narrowed
 
     def has_candidates(self, queue: ClusterQueueInfo) -> bool:
-        return any(self._may_evict(each) for _, each in chain(*self._levels(self.rankings, queue, math.inf)))
+        return any(self.may_evict(each) for _, each in chain(*self._levels(self.rankings, queue, math.inf)))
 
     def _flavors(self) -> frozenset[str]:
         return frozenset(map(itemgetter(0), self.contested))
@@ -163,7 +167,7 @@ class VictimSearch:
             if priority < below
         ]
 
-    def _may_evict(self, candidate: WorkloadInfo) -> bool:
+    def may_evict(self, candidate: WorkloadInfo) -> bool:
         useful = not self.contested.isdisjoint(candidate.allocation.quota) and candidate not in self.needed
         return useful and not self.rules.spares(self, candidate)
 

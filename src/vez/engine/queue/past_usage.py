@@ -13,6 +13,7 @@ from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.queue.events import ClusterEvent, Events
 from vez.engine.queue.pending import PendingWorkloads
 from vez.engine.types.spec import Usage, UsageHistory
+from vez.engine.types.states import WorkloadEvent
 
 
 class PastUsage:
@@ -30,6 +31,10 @@ class PastUsage:
         self._pending = pending
         self._events = events
         self.next_sample = cache.now + self._interval
+        self._last_sample = cache.now
+        self._dormant: set[LocalQueueInfo] = set()
+        """The LocalQueues that had no workloads at the last sample. Their usage only fades, which can wait."""
+        events.on_workload(lambda workload: self.catch_up(workload.local), WorkloadEvent.QUEUED, WorkloadEvent.RESTORED)
 
     def charge(self, workload: WorkloadInfo, sign: int) -> None:
         """Charge one sampling interval in advance for an admission, or with a negative sign refund it.
@@ -52,22 +57,34 @@ class PastUsage:
     def rescore(self, local: LocalQueueInfo) -> None:
         self._pending.set_score(local, self._score(local))
 
+    def catch_up(self, local: LocalQueueInfo) -> None:
+        """Let a LocalQueue's history and score show the samples that it was left out of."""
+        if local in self._dormant:
+            self._dormant.remove(local)
+            self._fade(local.history, self._last_sample)
+            self.rescore(local)
+
     def sample_all(self) -> None:
-        self.next_sample = self._cache.now + self._interval
+        self._last_sample, self.next_sample = self._cache.now, self._cache.now + self._interval
         attached = [local for local in self._cache.catalog.locals.values() if local.queue]
-        for local in attached:
+        self._dormant = {local for local in attached if not local.workloads}
+        used = [local for local in attached if local.workloads]
+        for local in used:
             self._sample(local)
-        self._pending.set_scores({local: self._score(local) for local in attached})
+        self._pending.set_scores({local: self._score(local) for local in used})
         for queue in self._cache.catalog.queues.values():
             if queue.strict and queue.by_usage:
                 self._events.cluster(ClusterEvent.ORDER_CHANGED, queue)
 
     def _sample(self, local: LocalQueueInfo) -> None:
-        history, now = local.history, self._cache.now
+        _add(local.history, local.usage, self._fade(local.history, self._cache.now))
+
+    def _fade(self, history: UsageHistory, now: float) -> float:
+        """Returns the fraction that was taken off."""
         fraction = self._fraction(max(0.0, now - history.at))
         history.consumed = {name: amount * (1 - fraction) for name, amount in history.consumed.items()}
         history.at = max(history.at, now)
-        _add(history, local.usage, fraction)
+        return fraction
 
     def _score(self, local: LocalQueueInfo) -> float:
         """The weighted sum of its past usage, over the LocalQueue's own weight."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import heapify, heappop, heappush, heapreplace
 from itertools import count
 from typing import NamedTuple
@@ -298,17 +298,22 @@ class PendingWorkloads:
         """A rise costs nothing now: it leaves the lanes' entries too early, which `top` corrects."""
         before, account.score = account.score, score
         if score < before:
-            for lane in self._lanes.get(account, ()):
-                self._push(lane)
+            self.rerank(account)
+
+    def rerank(self, account: UsageAccount) -> None:
+        """The account now gives other ranks to the same places."""
+        for lane in self._lanes.get(account, ()):
+            self._push(lane)
 
     def set_scores(self, scores: Mapping[UsageAccount, float]) -> None:
-        """Change many scores, and sort each affected class once."""
-        queues: dict[ClusterQueueInfo, None] = {}
-        for account, score in scores.items():
-            if score != account.score:
-                account.score = score
-                queues |= {lane.eq_class.queue: None for lane in self._lanes.get(account, ())}
-        for queue in queues:
+        changed = [account for account, score in scores.items() if score != account.score]
+        for account in changed:
+            account.score = scores[account]
+        self.rerank_all(changed)
+
+    def rerank_all(self, accounts: Iterable[UsageAccount]) -> None:
+        """Like `rerank` for many accounts, but each affected class is sorted once."""
+        for queue in {lane.eq_class.queue: None for account in accounts for lane in self._lanes.get(account, ())}:
             for eq_class in self.queues[queue].classes.values():
                 eq_class.heap = []
                 for account, lane in eq_class.lanes.items():

@@ -8,7 +8,7 @@ from vez.engine.cache.stopping import departures
 from vez.engine.cache.transaction import Transaction
 from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.framework import Plugin, Proceed, VictimPolicy
-from vez.engine.preemption.search import VictimRules, VictimSearch
+from vez.engine.preemption.search import VictimRules, Victims, VictimSearch
 from vez.engine.scheduler.context import SchedulerContext, names_workload_on_error
 from vez.engine.types.states import State
 
@@ -24,9 +24,10 @@ class Attempts:
             self._through_plugins = partial(plugin.nominate, proceed=self._through_plugins)
 
     @names_workload_on_error
-    def nominate(self, workload: WorkloadInfo, claimant: bool = False) -> Nomination:
+    def nominate(self, workload: WorkloadInfo, claimant: bool = False, among: Victims | None = None) -> Nomination:
+        """With `among`, the victims are chosen from those alone, whatever the ClusterQueue's policy allows."""
         orders = (each.victim_order(workload) for each in self._plugins.having[VictimPolicy.victim_order])
-        rules = VictimRules(self._spares, next(filter(None, orders), None))
+        rules = VictimRules(self._spares, next(filter(None, orders), None), only=among)
         view = self._plugins.limits.against(workload)
         return self._through_plugins(Attempt(workload, self._pending.class_of(workload), view, rules, claimant))
 

@@ -25,6 +25,7 @@ Up to half of each later cycle's searches go to those, which leaves room for the
 
 class Scheduler:
     def __init__(self, context: SchedulerContext, lifecycle: WorkloadLifecycle, store: WorkloadStore) -> None:
+        self._cache = context.cache
         self._plugins = context.plugins
         self._queues = context.queues
         self._pending = context.pending
@@ -71,6 +72,18 @@ class Scheduler:
         # 7. Leave the queues alone until something happens that can help them.
         self._inadmissible.watch_new()
         self._queues.end_cycle(queues)
+
+        # 8. If that was all, one workload may interrupt others that have agreed to give way.
+        if not (self._queues.busy or self._lifecycle.due):
+            self._interrupt()
+
+    def _interrupt(self) -> None:
+        for plugin in self._plugins.interrupters:
+            for workload, victims in plugin.interruptions() if plugin.due_at() <= self._cache.now else ():
+                nomination = self._attempts.nominate(workload, among=victims)
+                if nomination.allocation and nomination.victims:
+                    self._commit(nomination)
+                    return
 
     def _serve_preemptor(self, workload: WorkloadInfo) -> None:
         """Nominate afresh, since nodes and quotas may have changed while the victims stopped."""

@@ -78,7 +78,7 @@ class WorkloadLifecycle:
         self._start(workload, WorkloadEvent.ADMITTED, allocation, admission, self._cache.now)
         self._context.past_usage.charge(workload, 1)
         checks = required_checks(allocation.queue.spec, {flavor for flavor, _ in allocation.quota})
-        self.decisions.append(Admit(workload.key, admission, checks))
+        self.decisions.append(Admit(workload.key, admission, checks, self._context.plugins.limits.due_back(workload)))
 
     def restore(self, workload: WorkloadInfo, admission: WorkloadAdmission, since: float) -> None:
         """Count an admission that was found in the cluster, whether or not it fits."""

@@ -102,6 +102,11 @@ class WorkloadStore:
             self._lifecycle.set_aside(workload)
             self._lifecycle.enqueue(workload)
 
+    def evict(self, workload: WorkloadInfo, reason: EvictionReason) -> None:
+        """Evict a running workload for a plugin's own cause, with no preemptor."""
+        if workload.state is State.ADMITTED:
+            self._lifecycle.evict(workload, reason)
+
     def recheck(self) -> None:
         """Ask the gates again about the workloads in `to_recheck`."""
         while self.to_recheck:

@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from vez.api import queues
+from vez.api.checkpoints import ON_STOP
 from vez.api.core import Namespace, Node, NodeSelectorTerm, Toleration
 from vez.api.incidents import Boost, Pause
 from vez.api.policy import Policy
@@ -119,6 +120,12 @@ class Timing(Struct, frozen=True):
     deadline: float | None = None
     """When the job should have finished."""
     not_before: float | None = None
+    interruptible: bool = False
+    """The job saves its work when it is told to stop, and agrees to take turns."""
+
+    @property
+    def saves_every(self) -> float | None:
+        return ON_STOP if self.interruptible else self.checkpoint
 
 
 class WorkloadRequest(Struct, frozen=True):
@@ -150,6 +157,8 @@ class WorkloadRequest(Struct, frozen=True):
     refusals: Refusals | None = None
     held_back: str = ""
     """Why the workload is not active, if the cause is not that somebody deactivated it."""
+    stem: str = ""
+    """The job's name without the parts that differ between runs of the same thing."""
 
     @property
     def gpus(self) -> int:
@@ -204,11 +213,18 @@ class Admit(Struct, frozen=True):
     admission: WorkloadAdmission
     checks: tuple[str, ...] = ()
     """The AdmissionChecks that must be Ready before the workload runs."""
+    due_back: float | None = None
+    """If the workload was lent held room, the time from which it is evicted when a held job needs that room."""
 
 
-EvictionReason = Literal["Preempted", "ClusterQueueStopped", "LocalQueueStopped", "Deactivated"]
+EvictionReason = Literal["Preempted", "ClusterQueueStopped", "LocalQueueStopped", "Deactivated", "ReservationBegins"]
 PreemptionReason = Literal[
-    "InClusterQueue", "InCohortReclamation", "InCohortFairSharing", "InCohortReclaimWhileBorrowing"
+    "InClusterQueue",
+    "InCohortReclamation",
+    "InCohortFairSharing",
+    "InCohortReclaimWhileBorrowing",
+    "InTurn",
+    "Recalled",
 ]
 
 
@@ -298,7 +314,7 @@ class TeamRecord(Struct, frozen=True):
     policy: str
     name: str
     gpu_hours: float
-    urgent_gpu_hours: float = 0.0
+    lead: float = 0.0
 
 
 class Memory(Struct, frozen=True):
@@ -309,6 +325,10 @@ class Memory(Struct, frozen=True):
     """The latest run times of each group of similar jobs. The group that was updated longest ago comes first."""
     teams: list[TeamRecord]
     holds: list[HoldRecord]
+    loans: dict[str, float] = {}
+    """By workload key, when each running job that was lent held room must give it back."""
+    progress: dict[str, float] = {}
+    """By workload key, the seconds of work that each evicted job has kept from its earlier runs."""
 
 
 class UsageHistory(Struct):

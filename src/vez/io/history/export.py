@@ -123,4 +123,5 @@ def _traced(timeline: JobTimeline, name: str) -> traces.TraceJob:
         time_limit=job.declared,
         deadline=job.deadline,
         not_before=job.not_before,
+        interruptible=job.interruptible,
     )

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from vez.api.checkpoints import ON_STOP
+
 OPEN = math.inf
 """The `end` of a span that has not ended. `History` replaces it with the last observed moment."""
 
@@ -70,6 +72,10 @@ class JobRow(_SqlRow, frozen=True, kw_only=True):
     results: float | None = None
     verified: float | None = None
     unit: str = ""
+
+    @property
+    def interruptible(self) -> bool:
+        return self.checkpoint == ON_STOP
 
 
 class Wait(_SqlRow, frozen=True, kw_only=True):

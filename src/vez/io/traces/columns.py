@@ -30,6 +30,7 @@ NAMES: Names = {
         "time_limit": "timelimit walltimelimit requestedtime expectedduration maxruntime",
         "deadline": "deadline due dueat duedate",
         "not_before": "notbefore earlieststart startafter",
+        "interruptible": "interruptible",
     }.items()
 }
 _ANY_WILL_DO = ("job", "team", "user")

@@ -17,6 +17,7 @@ MAX_TIME = 1e11
 DEFAULT_TEAM = "all"
 
 _BLANKS = frozenset({"-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "unknown", "\\n"})
+_YES, _NO = {"true", "yes", "y", "1", "1.0"}, {"false", "no", "n", "0", "0.0", ""}
 _NO_LIMIT = frozenset({"unlimited", "infinite", "inf", "partition_limit", "invalid"})
 _A_NUMBER = "a number"
 _A_DURATION = "a duration such as 90, 01:30:00 or 1h30m"
@@ -104,6 +105,7 @@ class _JobParser:
             time_limit=time_limit,
             deadline=deadline,
             not_before=not_before,
+            interruptible=_is_yes(row.get("interruptible", "")),
         )
 
     def wait(self, row: Row, job: TraceJob) -> float | None:
@@ -172,6 +174,12 @@ class _JobParser:
 
     def _span(self, field: str, text: str) -> float:
         return numbers.duration(text, self._hints.duration_unit or self._records.units.get(field, "s"), self._decimal)
+
+
+def _is_yes(cell: str) -> bool:
+    if cell.lower() not in _YES | _NO:
+        raise UnusableRow("an interruptible that is neither true nor false", cell)
+    return cell.lower() in _YES
 
 
 def _printable(name: str) -> str:

@@ -25,6 +25,7 @@ class TraceJob(msgspec.Struct, frozen=True, gc=False):
     """The duration that the job's owner declared."""
     deadline: float | None = None
     not_before: float | None = None
+    interruptible: bool = False
 
     @property
     def gpus(self) -> int:

@@ -24,7 +24,8 @@ _FIELDS = (
 
 
 def write_trace(path: Path, trace: Trace) -> None:
-    write_csv(path, ("job", *_FIELDS), ([job.name, *(getattr(job, each) for each in _FIELDS)] for job in trace.jobs))
+    fields = (*_FIELDS, "interruptible") if any(job.interruptible for job in trace.jobs) else _FIELDS
+    write_csv(path, ("job", *fields), ([job.name, *(getattr(job, each) for each in fields)] for job in trace.jobs))
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> None:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from vez.api import core, names, times
+from vez.api import checkpoints, core, names, times
 from vez.api.meta import ObjectMeta, OwnerReference
 from vez.api.pods import SERVING_ANNOTATION
 from vez.api.report import MOST_GPUS
@@ -53,7 +53,7 @@ def describe(
         declared=expected or spec.maximum_execution_time_seconds or (job.time_limit if job else None),
         deadline=times.or_none(times.parse_moment, annotations.get(names.DEADLINE_ANNOTATION), created),
         not_before=times.or_none(times.parse_moment, annotations.get(names.NOT_BEFORE_ANNOTATION), created),
-        checkpoint=times.or_none(times.parse_positive_duration, annotations.get(names.CHECKPOINT_INTERVAL_ANNOTATION)),
+        checkpoint=checkpoints.interval(annotations),
         service=restarts or bool(job and job.serving) or annotations.get(SERVING_ANNOTATION) == "true",
     )
 

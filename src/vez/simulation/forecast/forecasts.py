@@ -22,6 +22,7 @@ from vez.simulation.loop import StepBudget
 STEPS = 6000
 """The budget of one run, not counting the cost of building its engine."""
 _REPEATS = 2
+_SOONER, _LATER = 1.75, 2.0
 _SLICE_STEPS = 20
 _SHORT, _EXPECTED, _LONG = range(3)
 """The fields of a `DurationRange`."""
@@ -30,7 +31,7 @@ DeadlineStatus = Literal["OnTime", "AtRisk", "Late", "Unknown"]
 
 
 class TimeRange(NamedTuple):
-    """When something is expected to happen, with the earliest and latest moment among the three runs."""
+    """When something is expected to happen, with the earliest and the latest moment that is plausible."""
 
     earliest: float
     expected: float
@@ -159,8 +160,9 @@ class Forecaster:
             self._trees_with_services = {view.tree for view in views if view.estimate.source == "endless"}
 
     def _play(self, length: int, awaited: list[str], steps: int, repeats: int = 0) -> Generator[bool, None, PlayedRun]:
-        """Play until the awaited jobs have started. If they all run, and nothing is about to stop, that is now."""
-        if self._settled and all(is_running(self._entries[key]) for key in awaited):
+        """Play until the awaited jobs have started. That is now if all start at once, or all run and none must stop."""
+        running = self._settled and all(is_running(self._entries[key]) for key in awaited)
+        if running or (awaited and self._starting.issuperset(awaited)):
             return self._at_once(length)
         yield True
         budget = StepBudget(setup_steps(self._snapshot) + steps)
@@ -206,10 +208,17 @@ class Forecaster:
         waits = not is_running(self._entries[key])
         unknown = self._no_start(key, expected) if waits else None
         if waits and not unknown:
-            start = _range(key, expected.starts, *(run.starts for run in extremes))
+            start = self._widened(key, _range(key, expected.starts, *(run.starts for run in extremes)))
         if not (unknown := unknown or self._no_finish(key, expected)):
             finish = _range(key, expected.ends, *(run.ends for run in extremes))
         return Forecast(self._positions.get(key), start, finish, unknown, self._deadline_status(key, finish))
+
+    def _widened(self, key: str, start: TimeRange) -> TimeRange:
+        """Three runs are few, so a start may lie further from the expected one than it does in any of them."""
+        earliest, expected, latest = start
+        ready = min(earliest, max(self._snapshot.now, self._entries[key].spec.timing.not_before or 0.0))
+        sooner, later = _SOONER * (expected - earliest), _LATER * (latest - expected)
+        return TimeRange(max(ready, expected - sooner), expected, expected + later)
 
     def _deadline_status(self, key: str, finish: TimeRange | None) -> DeadlineStatus | None:
         deadline = self._entries[key].spec.timing.deadline

@@ -130,7 +130,7 @@ class ForwardSimulation(Simulation):
         key = decision.key
         if key in self._running_at_first:
             self.evictions.setdefault(key, decision)
-        self._work_left[key] -= kept_work(self.now - self._running_since.pop(key), self._specs[key].timing.checkpoint)
+        self._work_left[key] -= kept_work(self.now - self._running_since.pop(key), self._specs[key].timing.saves_every)
         del self.ends[key]
         self._run_ends.cancel(key)
         if key in self._awaited:

@@ -2,7 +2,7 @@
 
 import math
 from functools import cache, cached_property
-from statistics import fmean
+from statistics import median
 from typing import NamedTuple
 
 from vez.api.queues import ClusterQueue
@@ -65,7 +65,7 @@ class CurrentState:
         remaining, found = cache(_remaining), {}
         for key, entry in self.entries.items():
             view, ran = self.views[key], max(0.0, self.now - entry.since) if is_running(entry) else 0.0
-            found[key] = remaining(view.estimate, view.similar_runs, ran, entry.done)
+            found[key] = remaining(view.estimate, ran)
         return found
 
     @cached_property
@@ -94,8 +94,8 @@ def is_running(entry: WorkloadEntry) -> bool:
     return entry.admission is not None and not entry.leaving
 
 
-def _remaining(estimate: Estimate, similar_runs: tuple[float, ...], ran: float, done: float) -> DurationRange:
-    """Estimate the whole length of a run that has lasted `ran` seconds, when checkpoints keep `done` of earlier runs.
+def _remaining(estimate: Estimate, ran: float) -> DurationRange:
+    """Estimate the whole length of a run that has lasted `ran` seconds.
 
     Similar jobs that have finished decide if there are any. Otherwise the engine's estimate does, widened by
     `_ERROR_FACTOR`: a predicted hour gives 15 minutes, 1 hour and 4 hours.
@@ -104,14 +104,16 @@ def _remaining(estimate: Estimate, similar_runs: tuple[float, ...], ran: float, 
         return DurationRange(math.inf, math.inf, math.inf)
     limit = max(estimate.expected, ran) if estimate.source == "enforced" else math.inf
     # A similar job is only evidence if it ran longer than this one already has.
-    if similar := [min(each - done, limit) for each in similar_runs if each - done > ran]:
-        return DurationRange(min(similar), fmean(similar), max(*similar, estimate.expected if estimate.stated else 0.0))
+    if similar := [min(each, limit) for each in estimate.runs if each > ran]:
+        return DurationRange(
+            min(similar), median(similar), max(*similar, estimate.expected if estimate.stated else 0.0)
+        )
     error = _ERROR_FACTOR[estimate.source]
     if ran < estimate.expected:
         left = estimate.expected - ran
         short = estimate.expected / error if estimate.expected / error > ran else ran + left / error
         return DurationRange(short, estimate.expected, estimate.expected * (1.0 if estimate.stated else error))
-    left = estimate.overtime(ran)
+    left = estimate.expected_after(ran)
     return DurationRange(*(min(ran + left * factor, limit) for factor in (1 / error, 1.0, error)))
 
 
@@ -132,11 +134,10 @@ def _why(theirs: WorkloadView, mine: WorkloadView) -> str:
         return "Boost"
     if theirs.urgent:
         return "Priority" if outranks else "Deadline"
-    if theirs.points is None or mine.points is None:
+    if theirs.work is None or mine.work is None:
         return "PastUsage" if theirs.past_usage < mine.past_usage else "Priority" if outranks else "Older"
     if outranks:
         return "Priority"
-    usage, size, age = (own - other for own, other in zip(mine.points, theirs.points, strict=True))
-    if age >= max(usage, size):
-        return "Older"
-    return "PastUsage" if usage > size else "Smaller"
+    if not theirs.ahead and theirs.past_usage < mine.past_usage:
+        return "PastUsage"
+    return "Smaller" if theirs.work < mine.work else "Older"

@@ -1,6 +1,7 @@
 """Plays a trace against the engine in virtual time, and records every run of every job."""
 
 import gc
+import hashlib
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -72,10 +73,13 @@ class Schedule:
 class WorkloadBuilder:
     """Makes the engine's request for a job. The job's real duration is not part of it: a scheduler cannot know that."""
 
-    def __init__(self, cluster: SimulatedCluster, checkpoint: float = 0, priorities: bool = True) -> None:
+    def __init__(
+        self, cluster: SimulatedCluster, checkpoint: float = 0, priorities: bool = True, interruptible: float = 0
+    ) -> None:
         self._cluster = cluster
         self._checkpoint = checkpoint or None
         self._priorities = priorities
+        self._interruptible = interruptible
         self._constraints = NodeConstraints(tolerations=(cluster.toleration,))
         specs = [policy.spec for policy in cluster.all(Policy)]
         self._team_labels = [spec.team_label for spec in specs if spec.team_label]
@@ -102,11 +106,22 @@ class WorkloadBuilder:
             priority=job.priority if self._priorities else 0,
             created=job.submit,
             timing=Timing(
-                declared=job.time_limit, checkpoint=self._checkpoint, deadline=job.deadline, not_before=job.not_before
+                declared=job.time_limit,
+                checkpoint=self._checkpoint,
+                deadline=job.deadline,
+                not_before=job.not_before,
+                interruptible=job.interruptible or self._is_marked(job.name),
             ),
             submitter=job.user,
             labels=labels,
+            stem=names.stem(job.name),
         )
+
+    def _is_marked(self, name: str) -> bool:
+        """The name decides, so every replay marks the same jobs, and a larger share marks those of a smaller one."""
+        if not self._interruptible:
+            return False
+        return int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) < self._interruptible * 2**32
 
 
 class NoRoomOnNodes(Reason, frozen=True):
@@ -153,6 +168,8 @@ class ReplayConditions:
     placement: Placement = "spread"
     priorities: bool = True
     """Whether the engine is told the jobs' priorities."""
+    interruptible: float = 0
+    """The share of the jobs that take turns, and keep all their work when they are evicted."""
 
 
 @dataclass(slots=True)
@@ -160,6 +177,7 @@ class _ActiveJob:
     """A job that has arrived and has not finished."""
 
     job: TraceJob
+    saves_every: float | None
     work_left: float
     """The seconds of work, at a speed of 1, that no checkpoint has saved yet."""
     restart: float = 0
@@ -219,7 +237,9 @@ class Replay(Simulation):
         self._conditions = conditions
         self._cluster = cluster
         self._engine_sees_nodes = any(flavor.spec.topology_name for flavor in cluster.all(queues.ResourceFlavor))
-        self._workloads = WorkloadBuilder(cluster, conditions.checkpoint, conditions.priorities)
+        self._workloads = WorkloadBuilder(
+            cluster, conditions.checkpoint, conditions.priorities, conditions.interruptible
+        )
         self._binder = Binder(cluster, conditions.placement)
         self._active: dict[str, _ActiveJob] = {}
         self._unbound: dict[str, WorkloadAdmission] = {}
@@ -278,8 +298,9 @@ class Replay(Simulation):
             self._bind_waiting()
         while self._arrivals and self._arrivals[0].submit <= self.now:
             job = self._arrivals.popleft()
-            self._active[job.name] = _ActiveJob(job, job.duration)
-            self.engine.submit(self._workloads.spec(job))
+            spec = self._workloads.spec(job)
+            self._active[job.name] = _ActiveJob(job, spec.timing.saves_every, job.duration)
+            self.engine.submit(spec)
 
     # The engine's decisions
 
@@ -294,7 +315,7 @@ class Replay(Simulation):
         ran, freed = self.now - active.bound - conditions.startup, self.now + conditions.termination
         self.runs.append(self._run_of(active, "evicted" if ran >= 0 else "aborted", freed))
         if ran >= 0:
-            active.work_left -= kept_work(ran, conditions.checkpoint, active.restart) * active.speed
+            active.work_left -= kept_work(ran, active.saves_every, active.restart) * active.speed
             active.restart = conditions.restart
         if conditions.termination:
             active.terminating = True

@@ -111,6 +111,7 @@ def describe_fleet(gpus: Mapping[str, int], conditions: ReplayConditions) -> str
     }
     parts = [f"{name} {hours(seconds / 3600)}" for name, seconds in times.items() if seconds]
     parts += ["no checkpoints"] * (not conditions.checkpoint) + ["priorities ignored"] * (not conditions.priorities)
+    parts += [f"{100 * conditions.interruptible:g}% of the jobs interruptible"] * bool(conditions.interruptible)
     return f"Simulated on {count(len(gpus), 'node')} with {count(sum(gpus.values()), 'GPU')}; {', '.join(parts)}"
 
 

@@ -42,6 +42,7 @@ ENGINE_KINDS: tuple[Kind[Any], ...] = tuple(dict.fromkeys((kinds.POLICY, *FLEET_
 _EVICTION_MESSAGES = {
     "ClusterQueueStopped": "Its ClusterQueue is stopped",
     "LocalQueueStopped": "Its LocalQueue is stopped",
+    "ReservationBegins": "It is marked interruptible, and runs in room that a Reservation is about to close",
 }
 
 

@@ -13,30 +13,36 @@ from vez.engine.types.spec import HoldRecord, Memory, TeamRecord
 
 T = TypeVar("T")
 
-# Size limits in bytes as stored. With 16 holds, they add up to less than half of the 1.5 MiB that etcd accepts.
+# Size limits in bytes as stored. With 16 holds, they add up to less than two thirds of the 1.5 MiB that etcd accepts.
 _DURATIONS_BYTES = 384 * 1024
 _TEAMS_BYTES = 192 * 1024
+_LOANS_BYTES = 128 * 1024
+_PROGRESS_BYTES = 128 * 1024
 _NODES_BYTES = 4 * 1024
 _RECORD_BYTES = 1024
 
 
 def write(memory: Memory, job_name: Callable[[str], str]) -> api.PolicyMemory:
-    """The object to store. What does not fit is left out: the teams with the least usage, and the oldest durations."""
+    """The object to store. What does not fit is left out: the lightest teams, the oldest durations, and so on."""
     teams = (
-        api.TeamUsage(
-            policy=t.policy, name=t.name, gpu_hours=round(t.gpu_hours, 6), urgent_gpu_hours=round(t.urgent_gpu_hours, 6)
-        )
+        api.TeamUsage(policy=t.policy, name=t.name, gpu_hours=round(t.gpu_hours, 6), urgent_gpu_hours=round(t.lead, 6))
         for t in memory.teams
     )
     durations = (
         api.Durations(of=key, latest=[round(value, 3) for value in values])
         for key, values in reversed(memory.durations.items())
     )
+    soonest = sorted((due, key) for key, due in memory.loans.items() if due <= times.LAST_TIME)
+    loans = (api.Loan(workload_uid=key, due_back=times.format_time(due)) for due, key in soonest)
+    furthest = sorted(memory.progress.items(), key=lambda each: -each[1])
+    progress = (api.Progress(workload_uid=key, seconds=round(seconds)) for key, seconds in furthest)
     return api.PolicyMemory(
         metadata=ObjectMeta(name=api.NAME),
         format=api.FORMAT,
         written=times.format_time(memory.at),
         holds=[_write_hold(hold, job_name(hold.key)) for hold in memory.holds],
+        loans=list(_within(_LOANS_BYTES, loans)),
+        progress=list(_within(_PROGRESS_BYTES, progress)),
         teams=list(_within(_TEAMS_BYTES, teams)),
         durations=list(_within(_DURATIONS_BYTES, durations)),
     )
@@ -83,6 +89,8 @@ def read(stored: api.PolicyMemory) -> Memory:
             for each in stored.teams
         ],
         holds=list(map(_read_hold, stored.holds)),
+        loans={each.workload_uid: times.parse_time(each.due_back) for each in stored.loans},
+        progress={each.workload_uid: _amount(each.seconds) for each in stored.progress},
     )
 
 
@@ -109,7 +117,7 @@ def differs(new: Memory, old: Memory, tolerance: float) -> bool:
     Usage and idle time drift all the while, so they count only past the tolerance. With 0.05, a figure must have moved
     both by 5% and by 0.05 GPU-hours.
     """
-    if new.durations != old.durations or _plans(new) != _plans(old):
+    if (new.durations, new.loans, new.progress, _plans(new)) != (old.durations, old.loans, old.progress, _plans(old)):
         return True
     now, before = _gpu_hours(new), _gpu_hours(old)
     return not all(

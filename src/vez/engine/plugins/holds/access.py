@@ -13,8 +13,8 @@ from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.demand import Demand
 from vez.engine.framework import CapacityLimits, Proceed
 from vez.engine.plugins.base import BasePlugin, Handle
-from vez.engine.plugins.estimates import Estimates
 from vez.engine.plugins.holds.calendar import ReservationCalendar
+from vez.engine.plugins.holds.expected_ends import ExpectedEnds
 from vez.engine.plugins.holds.hold import BackfillHold
 from vez.engine.plugins.holds.reservation import ReservationInfo, quota_at_peak
 from vez.engine.queue.pending import EquivalenceClass
@@ -25,15 +25,16 @@ from vez.engine.types.states import State, WorkloadEvent
 
 
 class HoldAccess(BasePlugin, CapacityLimits):
-    def __init__(self, handle: Handle, estimates: Estimates, calendar: ReservationCalendar) -> None:
+    def __init__(self, handle: Handle, ends: ExpectedEnds, calendar: ReservationCalendar) -> None:
         super().__init__(handle)
         self.holds: dict[WorkloadInfo, BackfillHold] = {}
         """The holds in the order in which they were planned. `HoldPlanner` keeps them."""
         self.calendar = calendar
         self._nominator = handle.context.nominator
-        self._estimates = estimates.of
+        self._estimates = ends.estimates
+        self._due_back = ends.due_back
         self._shortest: WeakKeyDictionary[EquivalenceClass, float] = WeakKeyDictionary()
-        """No workload of the class is trusted to end in less time than this."""
+        """No workload of the class is taken to keep held room for less time than this."""
         self.events.on_workload(self._note_duration, WorkloadEvent.REORDERED)
 
     def in_force(self) -> bool:
@@ -61,10 +62,13 @@ class HoldAccess(BasePlugin, CapacityLimits):
         if any(each.has_room and each.owns(workload) for each in self.calendar.coming):
             return []
         ahead = takewhile(lambda hold: hold.workload is not workload, self.holds.values())
-        return self.binding(ahead, workload, self._estimates[workload].bound)
+        return self.binding(ahead, workload, self._estimates[workload].occupies)
 
     def reserved_against(self, workload: WorkloadInfo) -> NodeView:
         return sum(each.bit for each in self._reservations_against(workload))
+
+    def due_back(self, workload: WorkloadInfo) -> float | None:
+        return self._due_back.get(workload)
 
     def against_reclaim(self, workload: WorkloadInfo, claimant: bool) -> NodeView:
         """The limits that still apply when a job takes back its queue's quota, or has had its victims stopped.
@@ -80,11 +84,12 @@ class HoldAccess(BasePlugin, CapacityLimits):
         queue, shortest = eq_class.queue, self._shortest.get(eq_class, math.inf)
         owns_reservation, own_holds = self.calendar.owner_waits_in(eq_class), self._holds_in(eq_class)
         usual = not (owns_reservation or own_holds or self._depends_on_cohort(queue))
-        key = (queue, eq_class.priority, shortest, borrows)
+        takes_turns = bool(self.calendar.coming) and eq_class in self.calendar.lends_to
+        key = (queue, eq_class.priority, shortest, borrows, takes_turns)
         if usual and key in memo:
             return memo[key]
-        coming, holds = self.calendar.coming, []
-        if coming and owns_reservation:
+        coming, holds = [each for each in self.calendar.coming if not (takes_turns and each.lends)], []
+        if owns_reservation:
             coming = [each for each in coming if each.queue is not queue]
         else:
             ahead = takewhile(lambda hold: hold not in own_holds, self.holds.values())
@@ -135,14 +140,14 @@ class HoldAccess(BasePlugin, CapacityLimits):
             if (gap := self._longest_gap()) > 0:
                 short = (
                     next(
-                        (each for _, each in lane.entries if self._estimates[each].bound <= gap and has_room(each)),
+                        (each for _, each in lane.entries if self._estimates[each].occupies <= gap and has_room(each)),
                         None,
                     )
                     for lane in eq_class.lanes.values()
                 )
                 if found := min(filter(None, short), key=self.pending.rank_of, default=None):
                     return found
-                self._shortest[eq_class] = min(self._estimates[each].bound for each in eq_class.workloads())
+                self._shortest[eq_class] = min(self._estimates[each].occupies for each in eq_class.workloads())
         return held[0] if held else first
 
     def nominate(self, attempt: Attempt, proceed: Proceed) -> Nomination:
@@ -171,9 +176,12 @@ class HoldAccess(BasePlugin, CapacityLimits):
             return demand.may_fit(view)
 
     def _note_duration(self, workload: WorkloadInfo) -> None:
-        eq_class, bound = self.pending.class_of(workload), self._estimates[workload].bound
-        if bound < self._shortest.get(eq_class, math.inf):
-            self._shortest[eq_class], eq_class.lacked_under = bound, None
+        eq_class, seconds = self.pending.class_of(workload), self._estimates[workload].occupies
+        if seconds < self._shortest.get(eq_class, math.inf):
+            self._shortest[eq_class], eq_class.lacked_under = seconds, None
+        if workload.spec.timing.interruptible and eq_class not in self.calendar.lends_to:
+            self.calendar.lends_to.add(eq_class)
+            eq_class.lacked_under = None
 
     def _holds_in(self, eq_class: EquivalenceClass) -> list[BackfillHold]:
         class_of = self.pending.class_of

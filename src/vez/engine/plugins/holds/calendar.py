@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Hashable
+from weakref import WeakSet
 
 from vez.api.reservation import Reservation
 from vez.engine.cache.workload import WorkloadInfo
@@ -17,6 +18,7 @@ from vez.engine.queue.pending import EquivalenceClass
 from vez.engine.types.spec import ClusterObject
 
 _STEPS_A_NODE = 10
+_MOST_OWNERS = 8
 
 
 class ReservationCalendar(BasePlugin, Action):
@@ -26,6 +28,10 @@ class ReservationCalendar(BasePlugin, Action):
         """The Reservations that are open or have a window ahead, the soonest first."""
         self.version = 0
         """Rises whenever what they keep has changed."""
+        self.demands = 0
+        """Rises whenever an owner's job begins to wait, or the Reservations are worked out afresh."""
+        self.lends_to: WeakSet[EquivalenceClass] = WeakSet()
+        """The equivalence classes that have had a job which takes turns. `HoldAccess` keeps this."""
         self._all: dict[str, ReservationInfo] = {}
         self._ends = ends
         self._reset_at = math.inf
@@ -61,17 +67,32 @@ class ReservationCalendar(BasePlugin, Action):
         self._reset_at = 0.0
 
     def queued(self, workload: WorkloadInfo) -> None:
-        if self.coming and any(each.owns(workload) for each in self.coming):
+        if self.coming and (owned := [each for each in self.coming if each.owns(workload)]):
             eq_class = self.pending.class_of(workload)
             key = self._owners[workload] = _key(eq_class)
             self._owned[key] += 1
+            self.demands += 1
             eq_class.forget_shortfalls()
+            for each in owned:
+                each.waiting_owners[workload] = None
 
     def dequeued(self, workload: WorkloadInfo) -> None:
         if key := self._owners.pop(workload, None):
             self._owned[key] -= 1
             if not self._owned[key]:
                 del self._owned[key]
+            for each in [each for each in self.coming if workload in each.waiting_owners]:
+                del each.waiting_owners[workload]
+                if each.lends and self.lends_to:
+                    self.version += 1
+                    self.events.cluster(ClusterEvent.LIMIT_EASED, each.queue, each.nodes)
+
+    def first_owners(self, reservation: ReservationInfo) -> list[WorkloadInfo]:
+        """The first pending job of each of the owner's equivalence classes, in the order of the queue."""
+        in_order = sorted(reservation.waiting_owners, key=self.pending.rank_of, reverse=True)
+        firsts = {self.pending.class_of(each): each for each in in_order}.values()
+        strict = reservation.queue and reservation.queue.strict
+        return sorted(firsts, key=self.pending.rank_of)[: 1 if strict else _MOST_OWNERS]
 
     def started(self, workload: WorkloadInfo, previous: PreviousRun | None) -> None:
         for each in self.coming:
@@ -106,11 +127,14 @@ class ReservationCalendar(BasePlugin, Action):
 
     def _reset(self, now: float) -> None:
         self.version += 1
+        self.demands += 1
         for each in self._all.values():
+            each.waiting_owners = {}
             each.reset(now)
         coming = (each for each in self._all.values() if each.window.start < math.inf)
         self.coming = sorted(coming, key=lambda each: (each.window, each.name))
-        self._reset_at = min((e.window.end if e.open else e.window.start for e in self.coming), default=math.inf)
+        moments = (at for each in self.coming for at in (each.wanted_from, *each.window) if at > now)
+        self._reset_at = min(moments, default=math.inf)
         self._owned, self._owners = Counter(), {}
         for queue in self.cache.catalog.queues.values():
             for eq_class in self.pending.queues[queue].classes.values():

@@ -1,38 +1,67 @@
-"""Which waiting jobs deserve a hold: those of high priority, those that have waited long, and the urgent."""
+"""Which waiting jobs may have a hold: the overdue, the urgent, the first in line, and the head of a backlog."""
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from enum import IntEnum
 from itertools import islice
 
 from vez.engine.cache.policy import PolicySettings
 from vez.engine.cache.queues import ClusterQueueInfo
 from vez.engine.cache.workload import WorkloadInfo
+from vez.engine.plugins.estimates import Estimate
 from vez.engine.plugins.holds.hold import MAX_HOLDS
+from vez.engine.plugins.teams import Team, Teams
 from vez.engine.queue.pending import PendingWorkloads
 from vez.engine.types.spec import BOOSTED, PodSetSpec
 
-_LOOKS = 6
-"""How often within `firstAfter` a queue is searched for a job that has now waited that long."""
+_LOOKS = 2
+"""How often within `firstAfter` a queue is searched for its first in line. A quiet one is searched ever less often."""
 _MOST_PASSED = 1000
 """How many newer jobs are passed over in that search."""
+_STARVED = 4
+"""A job is starved once it has waited so many times as long as it is likely to run."""
 
-_Choice = tuple[int, int, int, WorkloadInfo]
-"""Sorts by priority, then by place among its own queue's choices, then by arrival."""
+
+class Ground(IntEnum):
+    """Why a job may have a hold. Within a priority, holds are planned in this order."""
+
+    OVERDUE = 0
+    URGENT = 1
+    HIGH_PRIORITY = 2
+    BACKLOG = 3
+    FIRST_IN_LINE = 4
+
+    @property
+    def out_of_turn(self) -> bool:
+        """Whether the job passes other teams, which only a team with some lead left may do."""
+        return self not in _IN_TURN
+
+
+_Choice = tuple[int, bool, int, int, WorkloadInfo]
+"""Sorts by priority, then the kept first, then by place among its own queue's choices, then by arrival."""
 _Urgent = tuple[int, bool, float, int, WorkloadInfo]
 """Sorts by priority, then those that are still in time first, then by latest start, then by arrival."""
+_Waiting = tuple[float, int, WorkloadInfo]
+"""Sorts by the length of the wait, the longest first."""
 
 
 class HoldCandidates:
     """Each queue chooses its own candidates, and chooses again only when something has happened to it."""
 
-    def __init__(self, pending: PendingWorkloads) -> None:
+    def __init__(self, pending: PendingWorkloads, teams: Teams, estimates: Mapping[WorkloadInfo, Estimate]) -> None:
         self.due = math.inf
         """When the choice may next change."""
-        self._excluded: dict[WorkloadInfo, float] = {}
-        """The workloads whose hold has lapsed, and until when each goes without one."""
+        self.grounds: dict[WorkloadInfo, Ground] = {}
+        """For each candidate."""
+        self.kept: set[WorkloadInfo] = set()
+        """The candidates whose holds are not given up any more, whoever comes to be first in line."""
         self._pending = pending
-        self._waiting: dict[ClusterQueueInfo, dict[int, dict[WorkloadInfo, None]]] = {}
+        self._teams = teams
+        self._estimates = estimates
+        self._waiting: dict[ClusterQueueInfo, dict[int, list[_Waiting]]] = {}
+        """Each queue's workloads of each priority, sorted."""
+        self._entries: dict[WorkloadInfo, _Waiting] = {}
         self._chosen: dict[ClusterQueueInfo, dict[WorkloadInfo, _Choice]] = {}
         self._urgent: dict[ClusterQueueInfo, list[_Urgent]] = {}
         """Each queue's urgent workloads, sorted. Some may be waiting for their not-before, outside the queue."""
@@ -40,12 +69,14 @@ class HoldCandidates:
         self._all_choices: list[_Choice] = []
         """The choices of all queues, sorted."""
         self._due: dict[ClusterQueueInfo, float] = {}
+        self._stirred: dict[ClusterQueueInfo, float] = {}
+        """When a job last joined each queue, or ended in it."""
+        self._asked: dict[ClusterQueueInfo, set[Team]] = {}
+        """For each queue, the teams on whose lead its choice rests."""
         self._priorities: dict[int, int] = {}
         """How many workloads of each priority run or wait."""
-        self._gone: dict[int, float] = {}
-        """When the last workload of each priority left. A priority is dropped from here once a higher one has left."""
 
-    def count(self, priority: int, sign: int, now: float) -> None:
+    def count(self, priority: int, sign: int) -> None:
         """Count a workload's priority as present or gone. A Boost is no sign that the fleet has high priorities."""
         if priority == BOOSTED:
             return
@@ -54,20 +85,18 @@ class HoldCandidates:
         self._priorities[priority] = self._priorities.get(priority, 0) + sign
         if not self._priorities[priority]:
             del self._priorities[priority]
-            self._gone = {higher: at for higher, at in self._gone.items() if higher > priority} | {priority: now}
 
-    def add(self, workload: WorkloadInfo) -> None:
+    def add(self, workload: WorkloadInfo, now: float) -> None:
         if (queue := workload.local.queue) and (policy := queue.policy) and policy.spec.holds.enabled:
-            self._waiting.setdefault(queue, {}).setdefault(workload.priority, {})[workload] = None
-            self._revisit(queue, workload.spec.created + min(policy.hold_first_after, policy.hold_after))
+            entry = self._entries[workload] = workload.waits_from, workload.arrival, workload
+            insort(self._waiting.setdefault(queue, {}).setdefault(workload.priority, []), entry)
+            self._revisit(queue, workload.waits_from + min(policy.hold_first_after, policy.hold_after))
+            self._stirred[queue] = now
             self.reordered(workload)
 
     def reordered(self, workload: WorkloadInfo) -> None:
-        if (
-            (queue := workload.local.queue)
-            and queue in self._waiting
-            and (queue.strict or self.has_high_priority(workload))
-        ):
+        queue = workload.local.queue
+        if queue and queue in self._waiting and (queue.strict or self.has_high_priority(workload)):
             self._revisit(queue, 0.0)
 
     def set_urgency(self, workload: WorkloadInfo, queue: ClusterQueueInfo, urgency: tuple[bool, float] | None) -> None:
@@ -85,129 +114,171 @@ class HoldCandidates:
         self._revisit(queue, 0.0)
 
     def remove(self, workload: WorkloadInfo, queue: ClusterQueueInfo) -> None:
-        self._excluded.pop(workload, None)
         self.set_urgency(workload, queue, None)
-        if workload in self._chosen.get(queue, ()):
-            self._set_choice(queue, [each for each in self._chosen[queue] if each is not workload])
+        self.kept.discard(workload)
+        if chosen := self._chosen.get(queue, {}).pop(workload, None):
+            del self._all_choices[bisect_left(self._all_choices, chosen)], self.grounds[workload]
             self._revisit(queue, 0.0)
-        levels = self._waiting.get(queue, {})
-        if workload in levels.get(workload.priority, ()):
-            del levels[workload.priority][workload]
+        if entry := self._entries.pop(workload, None):
+            levels = self._waiting[queue]
+            del levels[workload.priority][bisect_left(levels[workload.priority], entry)]
             if not levels[workload.priority]:
                 del levels[workload.priority]
             if queue.strict:
                 self._revisit(queue, 0.0)
 
-    def exclude(self, workload: WorkloadInfo, queue: ClusterQueueInfo, until: float) -> None:
-        self._excluded[workload] = until
-        self._revisit(queue, 0.0)
+    def stir(self, queue: ClusterQueueInfo, now: float) -> None:
+        """Another job may soon be first in line."""
+        if queue.policy and queue in self._waiting:
+            self._stirred[queue] = now
+            self._revisit(queue, now + max(queue.policy.hold_first_after / _LOOKS, 1.0))
+
+    def confirm(self, workload: WorkloadInfo, queue: ClusterQueueInfo) -> None:
+        """A held job may be about to start. Unless its hold is kept, it must still be first in line for that."""
+        if workload not in self.kept and self.grounds.get(workload) in _IN_TURN:
+            self._revisit(queue, 0.0)
 
     def reconsider(self) -> None:
         for queue in self._waiting | self._urgent:
             self._revisit(queue, 0.0)
 
+    def reconsider_for(self, team: Team) -> None:
+        """The team has gained or lost the right to go ahead."""
+        for queue, teams in self._asked.items():
+            if team in teams:
+                self._revisit(queue, 0.0)
+
+    def of(self, queue: ClusterQueueInfo) -> Iterable[WorkloadInfo]:
+        return self._chosen.get(queue, ())
+
+    def is_out_of_turn(self, workload: WorkloadInfo) -> bool:
+        return workload in self.grounds and self.grounds[workload].out_of_turn
+
     def has_high_priority(self, workload: WorkloadInfo) -> bool:
-        return self._is_high(workload.priority, _policy_of(workload))
-
-    def serves_first_in_line(self, policy: PolicySettings, now: float) -> bool:
-        """Whether a job of ordinary priority gets a hold for being first in line and having waited for `firstAfter`.
-
-        That is only so while no high priority is about, since both sorts of hold together would leave too much idle.
-        """
-        lately = (priority for priority, at in self._gone.items() if now < at + policy.hold_after)
-        return not self._is_high(max((*self._priorities, *lately), default=-math.inf), policy)
-
-    def deserves_without_urgency(self, workload: WorkloadInfo, now: float) -> bool:
-        """Whether an urgent job that would be late deserves a hold for its priority or its wait."""
-        policy = _policy_of(workload)
-        assert policy
-        min_wait = (
-            min(policy.hold_first_after, policy.hold_after)
-            if self.serves_first_in_line(policy, now)
-            else policy.hold_after
-        )
-        return self.has_high_priority(workload) or workload.spec.created + min_wait <= now
+        """A priority is high from `minPriority` up. Without that setting, it is high if any workload has a lower."""
+        policy = queue.policy if (queue := workload.local.queue) else None
+        least = policy.spec.holds.min_priority if policy else math.inf
+        if least is None:
+            return workload.priority > min(self._priorities, default=math.inf)
+        return workload.priority >= least
 
     def choose(self, now: float) -> list[WorkloadInfo]:
-        """The workloads that deserve a hold, in the order in which they are to be planned for."""
+        """The candidates, in the order in which they are to be planned for."""
         if now >= self.due:
-            self._excluded = {workload: until for workload, until in self._excluded.items() if until > now}
             for queue in [queue for queue, due in self._due.items() if due <= now]:
                 del self._due[queue]
+                self._asked.pop(queue, None)
                 if not self._waiting.get(queue):
                     self._waiting.pop(queue, None)
-                self._set_choice(queue, self._choose_in(queue, now))
+                    self._stirred.pop(queue, None)
+                self._set_choice(queue, self._choose_in(queue, queue.policy, now) if queue.policy else {})
             self.due = min(self._due.values(), default=math.inf)
         return [each for *_, each in self._all_choices[:MAX_HOLDS]]
 
-    def _is_high(self, priority: float, policy: PolicySettings | None) -> bool:
-        """A priority is high from `minPriority` up. Without that setting, it is high if any workload has a lower."""
-        least = policy.spec.holds.min_priority if policy else math.inf
-        return priority > min(self._priorities, default=math.inf) if least is None else priority >= least
-
-    def _set_choice(self, queue: ClusterQueueInfo, chosen: list[WorkloadInfo]) -> None:
-        for place in self._chosen.pop(queue, {}).values():
-            del self._all_choices[bisect_left(self._all_choices, place)]
-        for index, each in enumerate(chosen):
-            place = self._chosen.setdefault(queue, {})[each] = (-each.priority, index, each.arrival, each)
-            insort(self._all_choices, place)
+    def _set_choice(self, queue: ClusterQueueInfo, chosen: dict[WorkloadInfo, Ground]) -> None:
+        for workload, choice in self._chosen.pop(queue, {}).items():
+            del self._all_choices[bisect_left(self._all_choices, choice)], self.grounds[workload]
+            if workload not in chosen:
+                self.kept.discard(workload)
+        self.grounds |= chosen
+        for index, each in enumerate(sorted(chosen, key=lambda each: (-each.priority, chosen[each]))):
+            choice = -each.priority, each not in self.kept, index, each.arrival, each
+            self._chosen.setdefault(queue, {})[each] = choice
+            insort(self._all_choices, choice)
 
     def _revisit(self, queue: ClusterQueueInfo, at: float) -> None:
         self._due[queue] = min(at, self._due.get(queue, at))
         self.due = min(at, self.due)
 
-    def _choose_in(self, queue: ClusterQueueInfo, now: float) -> list[WorkloadInfo]:
-        """In each priority: the oldest job if it has waited for `after`, then the urgent, then the first in line."""
-        policy, chosen = queue.policy, list[WorkloadInfo]()
-        if policy is None:
-            return chosen
+    def _choose_in(self, queue: ClusterQueueInfo, policy: PolicySettings, now: float) -> dict[WorkloadInfo, Ground]:
+        chosen: dict[WorkloadInfo, Ground] = {}
         can_ever_fit: dict[tuple[PodSetSpec, ...], bool] = {}
+        head = self._pending.queues[queue].head() if queue.strict else None
+
+        def take(ground: Ground, workloads: Iterable[WorkloadInfo], most: int) -> int:
+            """Choose up to so many on this ground. Returns how many were taken, now or on an earlier ground."""
+            found = list(islice(filter(eligible, workloads), max(0, most)))
+            for each in found:
+                chosen.setdefault(each, ground)
+            return len(found)
 
         def eligible(workload: WorkloadInfo) -> bool:
             pod_sets = workload.spec.pod_sets
             if pod_sets not in can_ever_fit:
                 can_ever_fit[pod_sets] = self._pending.least_demand(workload).could_ever_fit()
-            if workload in self._excluded:
-                self._revisit(queue, self._excluded[workload])
-                return False
-            head = self._pending.queues[queue].head() if queue.strict else None
-            at_head = not queue.strict or (head is not None and head.first() is workload)
-            return can_ever_fit[pod_sets] and at_head and workload not in chosen
+            return can_ever_fit[pod_sets] and (not queue.strict or (head is not None and head.first() is workload))
 
-        overdue = []
-        for _, waiting in sorted(self._waiting.get(queue, {}).items(), reverse=True):
-            if oldest := next(filter(eligible, waiting), None):
-                long = oldest.spec.created + policy.hold_after
-                if long <= now:
-                    chosen.append(oldest)
-                    overdue.append(oldest)
-                else:
-                    self._revisit(queue, long)
-                if self.has_high_priority(oldest):
-                    in_line = filter(eligible, self._pending.in_order(queue, oldest.priority))
-                    chosen += list(islice(in_line, policy.spec.holds.max - len(chosen)))
-                else:
-                    chosen += list(islice(filter(eligible, self._waited_long(queue, oldest, now)), 1))
-            if len(chosen) >= policy.spec.holds.max:
-                break
-        urgent = filter(eligible, (each for *_, each in self._urgent.get(queue, ())))
-        chosen += list(islice(urgent, policy.spec.deadlines.max_holds))
-        return sorted(
-            chosen, key=lambda each: (-each.priority, each not in overdue, self._urgency.get(each, (math.inf,)))
-        )
+        def kept_first(
+            others: Iterable[WorkloadInfo], priority: int | None, *grounds: Ground
+        ) -> Iterator[WorkloadInfo]:
+            kept = [each for each in self._chosen.get(queue, ()) if each in self.kept and self.grounds[each] in grounds]
+            yield from (each for each in kept if priority in (None, each.priority))
+            yield from (each for each in others if each not in kept)
 
-    def _waited_long(self, queue: ClusterQueueInfo, oldest: WorkloadInfo, now: float) -> Iterator[WorkloadInfo]:
-        """The jobs of the oldest one's priority that have waited for `firstAfter`, in the order of the queue.
+        levels = sorted(self._waiting.get(queue, {}).items(), reverse=True)
+        for priority, waiting in levels:
+            overdue = self._may_lead(queue, self._overdue(queue, policy, waiting, now))
+            take(Ground.OVERDUE, kept_first(overdue, priority, Ground.OVERDUE), 1)
+        urgent = self._may_lead(queue, (each for *_, each in self._urgent.get(queue, ())))
+        take(Ground.URGENT, kept_first(urgent, None, Ground.URGENT), policy.spec.deadlines.max_holds)
+        left = policy.spec.holds.max
+        for priority, waiting in levels:
+            high = self.has_high_priority(waiting[0][2])
+            line = self._pending.in_order(queue, priority) if high else self._waited_long(queue, policy, waiting, now)
+            line = kept_first((each for each in line if each not in chosen), priority, *_IN_TURN)
+            has_kept = any(each.priority == priority and each in self.kept for each in self._chosen.get(queue, ()))
+            most = left if high else min(left, 1)
+            left -= take(Ground.HIGH_PRIORITY if high else Ground.FIRST_IN_LINE, line, max(most, has_kept))
+            if most and not high:
+                backlog = self._may_lead(queue, self._backlogs(queue, policy, priority, now))
+                take(Ground.BACKLOG, kept_first(backlog, priority, Ground.BACKLOG), 1)
+        return chosen
+
+    def _backlogs(
+        self, queue: ClusterQueueInfo, policy: PolicySettings, priority: int, now: float
+    ) -> Iterator[WorkloadInfo]:
+        """The first of each team's jobs of one shape, if it is starved. The most waiting in all comes first.
+
+        One hold starts them all, since each leaves its nodes to the next.
+        """
+        classes = (each for each in self._pending.queues[queue].classes.values() if each.priority == priority)
+        waits = []
+        for lane in (lane for each in classes for lane in each.lanes.values() if len(lane.entries) > 1):
+            first = lane.entries[0][1]
+            waited = now - first.waits_from
+            if waited >= max(policy.hold_first_after, _STARVED * self._estimates[first].likely):
+                waits.append((len(lane.entries) * waited, first.arrival, first))
+        yield from (each for *_, each in sorted(waits, reverse=True))
+
+    def _may_lead(self, queue: ClusterQueueInfo, workloads: Iterable[WorkloadInfo]) -> Iterator[WorkloadInfo]:
+        for workload in workloads:
+            if team := self._teams.of[workload]:
+                self._asked.setdefault(queue, set()).add(team)
+                if team.may_lead:
+                    yield workload
+
+    def _overdue(
+        self, queue: ClusterQueueInfo, policy: PolicySettings, waiting: list[_Waiting], now: float
+    ) -> Iterator[WorkloadInfo]:
+        for since, _, workload in waiting:
+            if since + policy.hold_after > now:
+                self._revisit(queue, since + policy.hold_after)
+                return
+            yield workload
+
+    def _waited_long(
+        self, queue: ClusterQueueInfo, policy: PolicySettings, waiting: list[_Waiting], now: float
+    ) -> Iterator[WorkloadInfo]:
+        """The jobs of one priority that have waited for `firstAfter`, in the order of the queue.
 
         Without a hold, a large job that needs minutes would wait for days while small ones take each node that frees.
         """
-        assert queue.policy
-        min_wait = queue.policy.hold_first_after
-        self._revisit(queue, max(oldest.spec.created + min_wait, now + max(min_wait / _LOOKS, 1.0)))
-        if oldest.spec.created + min_wait <= now and self.serves_first_in_line(queue.policy, now):
+        (since, _, oldest), min_wait = waiting[0], policy.hold_first_after
+        quiet = now - self._stirred.get(queue, now)
+        self._revisit(queue, max(since + min_wait, now + max(min_wait / _LOOKS, quiet / 2, 1.0)))
+        if since + min_wait <= now:
             in_line = islice(self._pending.in_order(queue, oldest.priority), _MOST_PASSED)
-            yield from (each for each in in_line if each.spec.created + min_wait <= now)
+            yield from (each for each in in_line if each.waits_from + min_wait <= now)
 
 
-def _policy_of(workload: WorkloadInfo) -> PolicySettings | None:
-    return workload.local.queue.policy if workload.local.queue else None
+_IN_TURN = Ground.HIGH_PRIORITY, Ground.FIRST_IN_LINE

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left, insort
+from collections.abc import Iterator
 from itertools import chain, compress, count, repeat
 from operator import attrgetter, is_
 from typing import Any
@@ -14,6 +15,9 @@ from vez.engine.plugins.base import BasePlugin, Handle
 from vez.engine.plugins.estimates import Estimates
 from vez.engine.types.checking import same
 from vez.engine.types.states import WorkloadEvent
+from vez.engine.types.timers import Timers
+
+_SOONEST_REVISION = 60.0
 
 Opening = tuple[float, int]
 """When there will be room for one more pod, and on which leaf. The time is 0 if there is room now."""
@@ -26,38 +30,56 @@ class ExpectedEnds(BasePlugin):
         self.of: dict[WorkloadInfo, float] = {}
         """The expected end of each workload's current or last run. Infinite for a service."""
         self.lent_until: dict[WorkloadInfo, float] = {}
-        """If the run was backfilled into kept GPUs, when they are needed back. Otherwise infinite."""
+        """If the run was backfilled into kept GPUs on its own word, when they are needed back. Otherwise infinite."""
+        self.due_back: dict[WorkloadInfo, float] = {}
+        """The running workloads that a held job may evict from some time on. Plans count on their ending by then."""
         self.soonest_first: list[tuple[float, int, WorkloadInfo]] = []
         """The running workloads that will end."""
         self.running: dict[str, WorkloadInfo] = {}
+        self._revisions = Timers[str]()
+        """When each end is worked out again. These timers wake nothing: they are read when a plan is made."""
         self.events.on_workload(self._forget, WorkloadEvent.REMOVED)
+        self.events.on_workload(lambda workload: self.due_back.pop(workload, None), WorkloadEvent.RELEASED)
 
     def started(self, workload: WorkloadInfo, previous: PreviousRun | None) -> None:
         """GPUs that were lent to a job are still due back after any edit to it."""
         self.running[workload.key] = workload
-        self._expect(workload, workload.admitted_at + self.estimates[workload].expected)
+        self._expect(workload)
         if previous is None:
             self.lent_until[workload] = math.inf
 
     def stopped(self, workload: WorkloadInfo) -> None:
         del self.running[workload.key]
-        if self.of[workload] < math.inf:
-            del self.soonest_first[bisect_left(self.soonest_first, (self.of[workload], workload.admission_order))]
-        _forget_openings(workload)
+        self._withdraw(workload)
 
     def check(self) -> None:
         running = (each for each in self.cache.workloads.values() if each.holds_quota and self.of[each] < math.inf)
         same("ends", self.soonest_first, sorted((self.of[each], each.admission_order, each) for each in running))
 
     def lend(self, workload: WorkloadInfo, until: float) -> None:
-        self.lent_until[workload] = min(self.lent_until[workload], until)
+        """A job that vez let in on its own prediction has broken no word by staying."""
+        if self.estimates[workload].stated:
+            self.lent_until[workload] = min(self.lent_until[workload], until)
 
-    def extend_overdue(self, now: float) -> None:
-        """Give more time to the jobs that should have ended, so that every end lies ahead."""
-        overdue = self.soonest_first[: bisect_left(self.soonest_first, (now, math.inf))]
-        del self.soonest_first[: len(overdue)]
-        for _, _, workload in overdue:
-            self._expect(workload, now + self.estimates[workload].overtime(now - workload.admitted_at))
+    def set_due_back(self, workload: WorkloadInfo, at: float | None) -> None:
+        if at is None:
+            del self.due_back[workload]
+        else:
+            self.due_back[workload] = at
+        if at is None or at < self.of[workload]:
+            self._withdraw(workload)
+            self._expect(workload)
+
+    def revise(self, now: float) -> None:
+        """Give more time to the jobs that should have ended, and to those that have outlasted some of their likes."""
+        for workload in map(self.running.__getitem__, self._revisions.take_due(now)):
+            self._withdraw(workload)
+            self._expect(workload)
+
+    def latest_first(self, until: float) -> Iterator[tuple[float, WorkloadInfo]]:
+        """The ends up to that time."""
+        for index in reversed(range(bisect_left(self.soonest_first, (until, math.inf)))):
+            yield self.soonest_first[index][::2]
 
     def occupants(self, node: NodeInfo) -> list[WorkloadInfo]:
         """The workloads on a node. The first to end comes first."""
@@ -100,20 +122,28 @@ class ExpectedEnds(BasePlugin):
             pods = before
         return openings + [(0.0, leaf)] * pods
 
-    def _expect(self, workload: WorkloadInfo, ends: float) -> None:
-        self.of[workload] = ends
+    def _expect(self, workload: WorkloadInfo) -> None:
+        now, estimate, due = self.cache.now, self.estimates[workload], self.due_back.get(workload, math.inf)
+        ran = now - workload.admitted_at
+        trusted = estimate.stated and ran < estimate.expected
+        ends = workload.admitted_at + estimate.expected if trusted else now + estimate.expected_after(ran)
+        ends = self.of[workload] = min(ends, due)
         if ends < math.inf:
             insort(self.soonest_first, (ends, workload.admission_order, workload))
+        if ends < due:
+            half_way = now + max((ends - now) / 2, _SOONEST_REVISION)
+            self._revisions.set(workload.key, ends if trusted else min(ends, half_way))
+        _forget_openings(workload)
+
+    def _withdraw(self, workload: WorkloadInfo) -> None:
+        if self.of[workload] < math.inf:
+            del self.soonest_first[bisect_left(self.soonest_first, (self.of[workload], workload.admission_order))]
+        self._revisions.cancel(workload.key)
         _forget_openings(workload)
 
     def _forget(self, workload: WorkloadInfo) -> None:
         self.of.pop(workload, None)
         self.lent_until.pop(workload, None)
-
-
-def redeclared(workload: WorkloadInfo, previous: PreviousRun | None) -> bool:
-    """Whether the change to a running job was an edit of its declared duration."""
-    return previous is not None and previous.spec.timing.declared != workload.spec.timing.declared
 
 
 def _forget_openings(workload: WorkloadInfo) -> None:

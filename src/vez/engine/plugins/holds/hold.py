@@ -5,23 +5,26 @@ to any job that would still be running then. Jobs that end sooner (backfill) and
 """
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
-from vez.engine.cache.nodes import NodeInfo
+from vez.engine.cache.nodes import NodeInfo, gpus_in
 from vez.engine.cache.policy import PolicySettings
 from vez.engine.cache.workload import Allocation, WorkloadInfo
 from vez.engine.plugins.holds.expected_ends import ExpectedEnds
 from vez.engine.plugins.holds.plans import HoldPlan
+from vez.engine.plugins.teams import Team
 from vez.engine.types.spec import HoldRecord, Usage, is_gpu
 
 MAX_HOLDS = 8
 """The most holds in the whole fleet. Each is planned around those before it."""
+_SOONEST_REVIEW = 60.0
 
 
 @dataclass(slots=True, eq=False)
 class BackfillHold:
     workload: WorkloadInfo
+    team: Team
     policy: PolicySettings
     ends: ExpectedEnds
     plan: HoldPlan
@@ -32,19 +35,16 @@ class BackfillHold:
     """The time up to which `idle` is counted."""
     idle: float = 0.0
     """The GPU-seconds that the hold has left unused."""
+    idle_gpus: int = 0
+    charged: tuple[int, bool] = (0, False)
+    """The idle GPUs that the team is being charged for, and whether they add to its lead."""
     promised: float = math.inf
-    """When backfilled jobs must have ended. An overrun never moves it, so overruns cannot delay the job for ever."""
-    redeclared: float = 0.0
-    """Until the next plan, the latest end that a job which is older than the hold has newly declared."""
+    """When backfilled jobs must have ended. Their overruns never move it, so they cannot delay the job for ever."""
+    _idle_on: dict[NodeInfo, int] = field(default_factory=dict)
 
     @property
     def backfill_until(self) -> float:
         return self.promised if self.policy.spec.backfill.enabled else -math.inf
-
-    @property
-    def idle_allowed(self) -> float:
-        """The GPU-seconds that the hold may leave unused before it lapses: the job's GPUs times `maxIdle`."""
-        return self.workload.size * self.policy.max_idle
 
     def follow(self, plan: HoldPlan) -> list[NodeInfo]:
         """Move to a new plan, touching only the nodes that change. Returns those on which the hold may keep less."""
@@ -54,6 +54,7 @@ class BackfillHold:
         self.release(released)
         changed = [node for node, needed in plan.nodes.items() if before.get(node) != needed or node in shared]
         self.recount(changed)
+        self.count_idle(released + changed)
         return released + [node for node in changed if node in before]
 
     def recount(self, nodes: Iterable[NodeInfo]) -> None:
@@ -65,25 +66,25 @@ class BackfillHold:
         for node in nodes:
             self.ends.cache.nodes.set_limit(node, self.bit, None)
 
-    def extend_promise(self) -> None:
-        """Move the promise to the newly declared end, unless a job that is newer than the hold makes the plan late."""
-        late = (each for each in self.ends.running.values() if self.promised < self.ends.of[each] <= self.plan.start)
-        if not any(each.admitted_at > self.since and self.touches(each.allocation) for each in late):
-            self.promised = max(self.promised, min(self.redeclared, self.plan.start))
-        self.redeclared = 0.0
+    def renew_promise(self, passes: Callable[[WorkloadInfo], bool]) -> bool:
+        """Follow the plan. The promise moves later only for jobs that are older than the hold or that `passes` it.
 
-    def touches(self, allocation: Allocation) -> bool:
-        """Whether the allocation is on the hold's nodes or, for a hold without nodes, uses its quota."""
-        if self.plan.nodes:
-            return any(each.node in self.plan.nodes for each in allocation.nodes)
-        return self.shares_quota(allocation)
-
-    def shares_quota(self, allocation: Allocation) -> bool:
-        return allocation.queue.root is self.plan.queue.root and not self.plan.quota.keys().isdisjoint(allocation.quota)
+        Returns whether it moved later.
+        """
+        before, plan = self.promised, self.plan
+        self.promised = min(plan.start, max(before, plan.not_before))
+        for ends, workload in self.ends.latest_first(plan.start) if plan.start > self.promised else ():
+            if ends <= self.promised:
+                break
+            older = workload.admitted_at <= self.since and self.ends.lent_until[workload] == math.inf
+            if plan.touches(workload.allocation) and (older or passes(workload)):
+                self.promised = ends
+                break
+        return self.promised > before
 
     def make_way_for(self, allocation: Allocation) -> None:
         """A job has started that will still be running when the held job starts, so less is left over."""
-        for key in allocation.quota.keys() & self.plan.quota.keys() if self.shares_quota(allocation) else ():
+        for key in allocation.quota.keys() & self.plan.quota.keys() if self.plan.shares_quota(allocation) else ():
             self.plan.spare_quota[key] -= allocation.quota[key]
         self.recount(each.node for each in allocation.nodes)
 
@@ -95,21 +96,31 @@ class BackfillHold:
 
     def record(self) -> HoldRecord:
         nodes = [node.name for node in self.plan.nodes]
-        return HoldRecord(self.workload.key, self.since, self.promised, self.idle, self.plan.start, nodes)
+        idle = self.idle_by(self.ends.cache.now)
+        return HoldRecord(self.workload.key, self.since, self.promised, idle, self.plan.start, nodes)
 
     def review_at(self, now: float) -> float:
-        """When to plan again: when a job that the hold waits for is overdue, or when the hold could first lapse."""
-        overdue = self.plan.start if self.plan.start > now else math.inf
-        return max(now + 1, min(overdue, now + (self.idle_allowed - self.idle) / self.workload.size))
+        """When to plan again: half way to the start, since a job that is still there is expected to run longer."""
+        if self.plan.start <= now:
+            return now + max(_SOONEST_REVIEW, (now - self.since) / 4)
+        return max(now + 1, min(self.plan.start, now + max(_SOONEST_REVIEW, (self.plan.start - now) / 2)))
 
-    def count_idle(self, plan: HoldPlan, now: float) -> None:
-        """Count the idle time since the last plan. Idle GPUs only build up in between, so the larger number is used."""
+    def idle_by(self, now: float) -> float:
+        return self.idle + self.idle_gpus * (now - self.counted)
+
+    def count_idle(self, nodes: Iterable[NodeInfo]) -> None:
+        """Bring `idle` up to date, and count again what is idle on these nodes, or else in the quota."""
+        now, plan, idle_on = self.ends.cache.now, self.plan, self._idle_on
+        self.idle, self.counted = self.idle_by(now), now
+        for node in nodes:
+            idle_on.pop(node, None)
+            if node in plan.nodes and (free := gpus_in(node.free)):
+                idle_on[node] = min(gpus_in(plan.nodes[node]), free - gpus_in(node.free_under(self.bit)))
         if plan.nodes:
-            gpus = max(self.plan.idle_gpus, plan.idle_gpus)
+            self.idle_gpus = sum(idle_on.values())
         elif any(is_gpu(resource) for _, resource in plan.quota):
-            gpus = sum(amount for (_, resource), amount in self.kept_quota().items() if is_gpu(resource))
+            self.idle_gpus = sum(amount for (_, resource), amount in self.kept_quota().items() if is_gpu(resource))
         else:  # The job's GPUs, if it has any, are charged under another name.
             kept, whole = self.kept_quota(), self.workload.spec.gpus
-            gpus = min((whole * kept.get(key, 0) // amount for key, amount in plan.quota.items() if amount), default=0)
-        self.idle += gpus * (now - self.counted)
-        self.counted = now
+            parts = (whole * kept.get(key, 0) // amount for key, amount in plan.quota.items() if amount)
+            self.idle_gpus = min(parts, default=0)

@@ -1,21 +1,24 @@
-"""Makes holds, keeps their plans current, and drops a hold when its job starts or when it lapses."""
+"""Makes the holds that are worth their idle time, keeps their plans current, and charges that time to their teams."""
 
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
 
 from vez.engine.admission.nomination import Attempt, Nomination
 from vez.engine.cache.queues import ClusterQueueInfo
-from vez.engine.cache.workload import WorkloadInfo
+from vez.engine.cache.workload import Allocation, WorkloadInfo
 from vez.engine.framework import Action, PreviousRun, Proceed
 from vez.engine.plugins.base import BasePlugin, Handle
 from vez.engine.plugins.holds.access import HoldAccess
 from vez.engine.plugins.holds.budget import PlanningBudget
-from vez.engine.plugins.holds.candidates import HoldCandidates
-from vez.engine.plugins.holds.expected_ends import ExpectedEnds, redeclared
+from vez.engine.plugins.holds.candidates import Ground, HoldCandidates
+from vez.engine.plugins.holds.expected_ends import ExpectedEnds
 from vez.engine.plugins.holds.hold import BackfillHold
+from vez.engine.plugins.holds.loans import Loans
 from vez.engine.plugins.holds.plans import FixedWindow, HoldPlan, PlanningRound
 from vez.engine.plugins.lateness import LatenessTracker
+from vez.engine.plugins.teams import Teams
 from vez.engine.queue.events import ClusterEvent
 from vez.engine.scheduler.context import names_workload_on_error
 from vez.engine.types import reasons
@@ -24,12 +27,26 @@ from vez.engine.types.reasons import Reason
 from vez.engine.types.spec import HoldRecord
 from vez.engine.types.states import State, WorkloadEvent
 
+_WORTH_OF_WAITING = 0.1
+"""The GPU-seconds that the first in line may leave idle, for each that it and the jobs of its shape have waited."""
+_SOONEST_RETRY = 300.0
+_EAGER_AFTER = 7200.0
+"""Until a job has waited this long, its nodes close only as early as the expected ends demand."""
+
 
 class HoldPlanner(BasePlugin, Action):
-    def __init__(self, handle: Handle, access: HoldAccess, ends: ExpectedEnds, lateness: LatenessTracker) -> None:
+    def __init__(
+        self,
+        handle: Handle,
+        access: HoldAccess,
+        ends: ExpectedEnds,
+        lateness: LatenessTracker,
+        teams: Teams,
+        loans: Loans,
+    ) -> None:
         super().__init__(handle)
         self.holds = access.holds
-        self.candidates = HoldCandidates(self.pending)
+        self.candidates = HoldCandidates(self.pending, teams, ends.estimates)
         self.recalled: dict[str, HoldRecord] = {}
         """The holds from before a restart, until their jobs are planned for again."""
         self._access = access
@@ -37,8 +54,12 @@ class HoldPlanner(BasePlugin, Action):
         self._calendar_version = 0
         self._ends = ends
         self._lateness = lateness
+        self._teams = teams
+        self._loans = loans
         self._chosen: list[WorkloadInfo] = []
-        """The workloads that deserve a hold. Some have none, since no plan was found for them."""
+        """The workloads that may have a hold. Some have none, for want of a plan that is worth its idle time."""
+        self._refused: dict[WorkloadInfo, float] = {}
+        """The chosen workloads whose hold would have left too much idle, and when to plan for each again."""
         self._unplanned: set[WorkloadInfo] = set()
         """The chosen workloads that have not been planned for yet."""
         self._plan_at = math.inf
@@ -53,52 +74,62 @@ class HoldPlanner(BasePlugin, Action):
     # What happens to workloads
 
     def queued(self, workload: WorkloadInfo) -> None:
-        self.candidates.count(workload.priority, 1, self.cache.now)
-        self.candidates.add(workload)
+        self.candidates.count(workload.priority, 1)
+        self.candidates.add(workload, self.cache.now)
+        self._recharge()
 
     def dequeued(self, workload: WorkloadInfo) -> None:
         assert workload.local.queue
-        self.candidates.count(workload.priority, -1, self.cache.now)
+        self.candidates.count(workload.priority, -1)
         self.dismiss(workload, workload.local.queue)
+        self._recharge()
 
     def dismiss(self, workload: WorkloadInfo, queue: ClusterQueueInfo) -> None:
         """The workload no longer waits, in its queue or for its not-before."""
         self.candidates.remove(workload, queue)
+        self._refused.pop(workload, None)
         if hold := self.holds.get(workload):
             self._drop(hold)
 
     def started(self, workload: WorkloadInfo, previous: PreviousRun | None) -> None:
-        self.candidates.count(workload.priority, 1, self.cache.now)
-        allocation, ends_by = workload.allocation, self.cache.now + self._ends.estimates[workload].bound
+        self.candidates.count(workload.priority, 1)
+        allocation, ends_by = workload.allocation, workload.admitted_at + self._ends.estimates[workload].occupies
         for hold in self.holds.values():
             if hold.plan.only_lacks_nodes and not hold.plan.has_own_quota():
                 hold.plan.only_lacks_nodes = False
                 self._yields_differently(hold)
-            if ends_by > hold.backfill_until:
+            touches = hold.plan.touches(allocation)
+            lent = touches and not previous and not self._passes(hold, workload)
+            if ends_by > hold.backfill_until or not (lent or self._ends.of[workload] <= hold.backfill_until):
                 hold.make_way_for(allocation)
-                if hold.touches(allocation) and not self._access.binding([hold], workload, math.inf):
+                if touches and not lent:
                     self._replan()
-            elif hold.touches(allocation):
-                self._ends.lend(workload, hold.promised)
-        for hold in self.holds.values() if redeclared(workload, previous) else ():
-            if hold.touches(allocation):
-                self._replan()
-                if workload.admitted_at <= hold.since and self._ends.lent_until[workload] == math.inf:
-                    hold.redeclared = max(hold.redeclared, self._ends.of[workload])
+            elif lent:
+                self._loans.lend(workload, hold.promised)
+            if touches:
+                self._count_idle(hold, allocation)
+                if previous and previous.spec.timing != workload.spec.timing:
+                    self._replan()
 
     def stopped(self, workload: WorkloadInfo) -> None:
-        self.candidates.count(workload.priority, -1, self.cache.now)
+        self.candidates.count(workload.priority, -1)
         self._renewals.earn_a_finish()
         self._first_plans.earn_a_finish()
         allocation = workload.allocation
-        if len(self.holds) < len(self._chosen):
+        self.candidates.stir(allocation.queue, self.cache.now)
+        if len(self.holds) + len(self._refused) < len(self._chosen):
             self._replan()
         for hold in self.holds.values():
             # The end of a job that the plan waited for changes nothing, unless it was to be the last to end.
-            foreseen = self._ends.of[workload] < hold.plan.start and hold.touches(allocation)
-            if not foreseen and (hold.shares_quota(allocation) or allocation.is_on_nodes_of(hold.plan.queue)):
+            touches = hold.plan.touches(allocation)
+            foreseen = touches and self._ends.of[workload] < hold.plan.start
+            if not foreseen and (hold.plan.shares_quota(allocation) or allocation.is_on_nodes_of(hold.plan.queue)):
                 hold.recount(each.node for each in allocation.nodes if each.node.allocated)
                 self._replan()
+            if touches:
+                self._count_idle(hold, allocation)
+                if not foreseen:
+                    self.candidates.confirm(hold.workload, hold.plan.queue)
 
     def nominate(self, attempt: Attempt, proceed: Proceed) -> Nomination:
         """A hold that was planned while a preemptor's victims stopped does not take the room that they left."""
@@ -127,7 +158,8 @@ class HoldPlanner(BasePlugin, Action):
         for workload, hold in self.holds.items():
             waits = workload.state is State.PENDING or isinstance(self.store.obstacle(workload), reasons.NotBefore)
             same(f"the held job {workload.key} waits", (waits, hold.policy), (True, hold.plan.queue.policy))
-            same(f"the hold of {workload.key} is within its bound", hold.idle < hold.idle_allowed, True)
+        for (_, name), team in self._teams.all.items():
+            same(f"idle GPUs of {name}", team.idle, sum(h.charged[0] for h in self.holds.values() if h.team is team))
 
     # Planning
 
@@ -145,6 +177,7 @@ class HoldPlanner(BasePlugin, Action):
             before, self._chosen = self._chosen, self.candidates.choose(now)
             if self._chosen != before:
                 self._unplanned = {each for each in self._chosen if each in self._unplanned or each not in before}
+                self._refused = {each: at for each, at in self._refused.items() if each in self._chosen}
                 self._access.version += 1
                 self._plan_at = 0.0
             if now >= self._plan_at:
@@ -159,55 +192,84 @@ class HoldPlanner(BasePlugin, Action):
         """Plan for the chosen workloads in order. Unless told to `renew` the existing plans, make only first plans."""
         for hold in [hold for hold in self.holds.values() if hold.workload not in self._chosen]:
             self._drop(hold)
-        self._ends.extend_overdue(now)
+        self._ends.revise(now)
         planning = PlanningRound(self._ends, now)
-        late = [workload for workload in self._chosen if not self._plan_for(workload, planning, renew, in_time=True)]
-        for workload in late:
-            if self.candidates.deserves_without_urgency(workload, now):
-                self._plan_for(workload, planning, renew, in_time=False)
-            else:
-                self._unplanned.discard(workload)
-                if workload in self.holds:
-                    self._drop(self.holds[workload])
+        for workload in self._chosen:
+            self._plan_for(workload, planning, renew)
         (self._renewals if renew else self._first_plans).spend(planning.steps, now)
+        self._loans.follow(self.holds.values())
         if renew:
-            self._plan_at = min((hold.review_at(now) for hold in self.holds.values()), default=math.inf)
+            reviews = [hold.review_at(now) for hold in self.holds.values()]
+            self._plan_at = min([*reviews, *self._refused.values()], default=math.inf)
 
     @names_workload_on_error
-    def _plan_for(self, workload: WorkloadInfo, planning: PlanningRound, renew: bool, in_time: bool) -> bool:
-        """Returns False, having made no hold, for an urgent job that must be `in_time` and would not be."""
+    def _plan_for(self, workload: WorkloadInfo, planning: PlanningRound, renew: bool) -> None:
         now, hold = self.cache.now, self.holds.get(workload)
-        fresh = renew or (workload in self._unplanned and now >= self._first_plans.affordable_at)
-        plan = self._draft(planning, workload) if fresh else hold.plan if hold else None
-        if plan and in_time and workload in self._lateness.urgent:
-            self._lateness.expect_start(workload, max(plan.start, now))
-            if plan.start > self._lateness.latest_start(workload):
-                return False
-        if fresh:
-            self._unplanned.discard(workload)
-        if plan:
+        if not (renew or (workload in self._unplanned and now >= self._first_plans.affordable_at)):
+            if hold:
+                planning.add(hold.plan, fixed=workload.state is not State.PENDING)
+                self.holds[workload] = self.holds.pop(workload)
+            return
+        self._unplanned.discard(workload)
+        if now < self._refused.get(workload, now):
+            return
+        self._refused.pop(workload, None)
+        plan = self._draft(planning, workload)
+        if plan and workload in self._lateness.urgent:
+            self._lateness.expect_start(workload, plan.start)
+        if plan and self._is_worth_it(workload, plan, hold):
             planning.add(plan, fixed=workload.state is not State.PENDING)
-        if plan and fresh:
             self._follow(workload, plan, now)
-        elif hold and plan:
-            self.holds[workload] = self.holds.pop(workload)
-        elif hold:
+            return
+        if plan:
+            self._refused[workload] = now + max(_SOONEST_RETRY, (now - workload.waits_from) / 20)
+        if hold:
             self._drop(hold)
-        return True
 
     def _draft(self, planning: PlanningRound, workload: WorkloadInfo) -> HoldPlan | None:
         queue, estimate, queued = workload.local.queue, self._ends.estimates[workload], workload.state is State.PENDING
-        assert queue and queue.policy
-        # A plan is eager where a delay would hurt and evicting is no way out, and for the first in line of equals.
-        if self.candidates.has_high_priority(workload):
-            eager = queue.spec.preemption.within_cluster_queue == "Never"
-        else:
-            eager = self.candidates.serves_first_in_line(queue.policy, self.cache.now)
-        eager = queued and (eager or workload in self._lateness.urgent)
+        assert queue
+        # A plan is eager where a delay would hurt, and evicting is no way out.
+        eager = self.candidates.has_high_priority(workload) and queue.spec.preemption.within_cluster_queue == "Never"
+        waited = queued and self.cache.now - workload.waits_from >= _EAGER_AFTER
+        eager = waited and (eager or workload in self._lateness.urgent)
         others = (each for each in self._calendar.coming if not each.owns(workload))
-        reserved = [FixedWindow(partial(each.as_plan, queue), each.assumed_duration(estimate)) for each in others]
+        reserved = [FixedWindow(partial(each.as_plan, queue), each.assumed_duration(workload)) for each in others]
         earliest = 0.0 if queued else workload.spec.timing.not_before or 0.0
         return planning.draft(self.pending.least_demand(workload), estimate.expected, eager, earliest, reserved)
+
+    def _is_worth_it(self, workload: WorkloadInfo, plan: HoldPlan, hold: BackfillHold | None) -> bool:
+        """A hold that has cost as much as it is still expected to is kept. So is one for an overdue job."""
+        now, ground, policy = self.cache.now, self.candidates.grounds[workload], plan.queue.policy
+        assert policy
+        idle = plan.expected_idle(workload.size, now)
+        if ground is Ground.OVERDUE or (hold and 0 < idle <= hold.idle_by(now)):
+            self.candidates.kept.add(workload)
+            return True
+        if idle:
+            self.candidates.kept.discard(workload)
+        if (
+            ground is Ground.URGENT
+            and not self.candidates.has_high_priority(workload)
+            and self._is_late(workload, plan)
+        ):
+            return False
+        allowed = policy.max_idle
+        if ground >= Ground.BACKLOG:
+            shape = sum(len(lane.entries) for lane in self.pending.class_of(workload).lanes.values())
+            allowed = min(allowed, _WORTH_OF_WAITING * shape * (now - workload.waits_from))
+        return idle <= workload.size * allowed * (2 if hold else 1)
+
+    def _is_late(self, workload: WorkloadInfo, plan: HoldPlan) -> bool:
+        """Whether a job in the way will, by its own word and by its likes, run too long for the deadline to be met."""
+        estimates = self._ends.estimates
+        last_start = (workload.spec.timing.deadline or math.inf) - estimates[workload].likely
+        later = (each for _, each in takewhile(lambda end: end[0] > last_start, self._ends.latest_first(plan.start)))
+        return any(
+            estimates[each].stated and each.admitted_at + estimates[each].likely > last_start and each.turn == math.inf
+            for each in later
+            if plan.touches(each.allocation)
+        )
 
     def _follow(self, workload: WorkloadInfo, plan: HoldPlan, now: float) -> None:
         """Move the workload's hold to a new plan, or make its first."""
@@ -215,20 +277,32 @@ class HoldPlanner(BasePlugin, Action):
         self.holds[workload] = hold
         if (plan.borrows, plan.only_lacks_nodes) != (hold.plan.borrows, hold.plan.only_lacks_nodes):
             self._yields_differently(hold)
-        hold.count_idle(plan, now)
-        hold.promised = min(hold.promised, plan.start)
-        self.events.cluster(ClusterEvent.LIMIT_EASED, plan.queue, hold.follow(plan))
-        if hold.redeclared:
-            hold.extend_promise()
+        eased = hold.follow(plan)
+        if hold.renew_promise(partial(self._passes, hold)):
             self._access.version += 1
-            self.events.cluster(ClusterEvent.RULES_CHANGED)
-        if hold.idle >= hold.idle_allowed:
-            self._lapse(hold, now)
+            eased += plan.nodes
+        self.events.cluster(ClusterEvent.LIMIT_EASED, plan.queue, eased)
+        self._charge(hold, hold.idle_gpus)
 
-    def _lapse(self, hold: BackfillHold, now: float) -> None:
-        """The hold has left more idle than `maxIdle` allows. Its job goes without one for as long again."""
-        self.candidates.exclude(hold.workload, hold.plan.queue, until=now + max(hold.policy.max_idle, 1.0))
-        self._drop(hold)
+    def _passes(self, hold: BackfillHold, workload: WorkloadInfo) -> bool:
+        return not self._access.binding([hold], workload, math.inf)
+
+    def _count_idle(self, hold: BackfillHold, changed: Allocation) -> None:
+        hold.count_idle(each.node for each in changed.nodes)
+        self._charge(hold, hold.idle_gpus)
+
+    def _recharge(self) -> None:
+        for hold in self.holds.values():
+            if hold.idle_gpus:
+                self._charge(hold, hold.idle_gpus)
+
+    def _charge(self, hold: BackfillHold, gpus: int) -> None:
+        """Idle GPUs count as the team's usage while another team waits."""
+        gpus = gpus if gpus and self._teams.has_rival(hold.team, hold.plan.queue.root) else 0
+        before, hold.charged = hold.charged, (gpus, bool(gpus) and self.candidates.is_out_of_turn(hold.workload))
+        if hold.charged != before:
+            self._teams.count_idle(hold.team, -before[0], before[1])
+            self._teams.count_idle(hold.team, *hold.charged)
 
     def _yields_differently(self, hold: BackfillHold) -> None:
         """The jobs of other queues may no longer have to honour the hold."""
@@ -237,17 +311,19 @@ class HoldPlanner(BasePlugin, Action):
             self.events.cluster(ClusterEvent.LIMIT_EASED, hold.plan.queue, hold.plan.nodes)
 
     def _new_hold(self, workload: WorkloadInfo, queue: ClusterQueueInfo, now: float) -> BackfillHold:
-        assert queue.policy
+        team = self._teams.of[workload]
+        assert queue.policy and team
         self.events.cluster(ClusterEvent.LIMIT_ADDED, queue)
         taken = sum(hold.bit for hold in self.holds.values())
         lowest_free_bit = ~taken & (taken + 1)
-        hold = BackfillHold(workload, queue.policy, self._ends, HoldPlan(queue, now), lowest_free_bit, now, now)
+        hold = BackfillHold(workload, team, queue.policy, self._ends, HoldPlan(queue, now), lowest_free_bit, now, now)
         if record := self.recalled.pop(workload.key, None):
             hold.since, hold.promised, hold.idle = record.since, record.promised, record.idle_gpu_seconds
         return hold
 
     def _drop(self, hold: BackfillHold) -> None:
         self._access.version += 1
+        self._charge(hold, 0)
         hold.release(hold.plan.nodes)
         del self.holds[hold.workload]
         self.events.cluster(ClusterEvent.LIMIT_EASED, hold.plan.queue, hold.plan.nodes)

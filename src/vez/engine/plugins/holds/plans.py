@@ -17,6 +17,7 @@ from vez.engine.cache.nodes import NodeInfo, Vector, add
 from vez.engine.cache.queues import ClusterQueueInfo
 from vez.engine.cache.topology import TopologyTree
 from vez.engine.cache.transaction import Transaction
+from vez.engine.cache.workload import Allocation
 from vez.engine.demand import Demand, FlavorOption
 from vez.engine.placement.filters import Objection
 from vez.engine.placement.search import PlacementRequest
@@ -43,13 +44,32 @@ class HoldPlan:
     """The job's quota is its queue's own, and is free already."""
     nodes: dict[NodeInfo, Vector] = field(default_factory=dict)
     """What the job needs on each node."""
-    idle_gpus: int = 0
-    """How many of the GPUs on those nodes are free already."""
+    frees: list[tuple[int, list[float]]] = field(default_factory=list)
+    """For each kind of pod on those nodes: its GPUs, and when there will be room for each such pod."""
+    idle_quota: float = 0.0
+    """The seconds for which the job's whole quota could be used, in place of the parts that wait for the rest."""
+    not_before: float = 0.0
+    """The part of the wait that no running job causes: the job's own not-before, and the plans before it."""
     beside: list[HoldPlan] = field(default_factory=list)
     """The earlier plans whose jobs will still be running when this job starts."""
 
     def unless_over(self, at: float) -> HoldPlan | None:
         return self if self.end > at else None
+
+    def expected_idle(self, gpus: int, now: float) -> float:
+        """The GPU-seconds that will be idle from now until the start, if nothing is backfilled."""
+        if not self.nodes:
+            return gpus * self.idle_quota
+        return sum(each * (self.start - max(at, now)) for each, times in self.frees for at in times if at < self.start)
+
+    def touches(self, allocation: Allocation) -> bool:
+        """Whether the allocation is on the plan's nodes or, for a plan without nodes, uses its quota."""
+        if self.nodes:
+            return any(each.node in self.nodes for each in allocation.nodes)
+        return self.shares_quota(allocation)
+
+    def shares_quota(self, allocation: Allocation) -> bool:
+        return allocation.queue.root is self.queue.root and not self.quota.keys().isdisjoint(allocation.quota)
 
     def has_own_quota(self) -> bool:
         """Whether the job's quota is free now, without borrowing."""
@@ -112,6 +132,7 @@ class PlanningRound:
             }
             if not new:
                 plan.end = plan.start + duration
+                plan.not_before = max([earliest, *(each.end for each in self._earlier if each.end <= plan.start)])
                 plan.only_lacks_nodes = plan.has_own_quota()
                 plan.beside = [other for other in self._floating if other.end > plan.start]
                 return plan
@@ -135,7 +156,7 @@ class PlanningRound:
             eager=so_far.eager,
             quota=quota,
             nodes=dict(so_far.nodes),
-            idle_gpus=so_far.idle_gpus,
+            frees=list(so_far.frees),
         )
         for gang in option.gangs:
             if not self._add_pods(plan, gang.request, gang.pods) or (
@@ -165,7 +186,7 @@ class PlanningRound:
         if times[-1] == math.inf:
             return False
         plan.start = max([plan.start, *times[: bisect_left(times, _LAST_RESORT)][-1:]])
-        plan.idle_gpus += bisect_right(times, 0) * sum(amount for name, amount in request.amounts if is_gpu(name))
+        plan.frees.append((sum(amount for name, amount in request.amounts if is_gpu(name)), times))
         one_pod = dict(request.amounts)
         for _, leaf in chosen:
             node = tree.nodes[leaf]
@@ -219,7 +240,7 @@ class PlanningRound:
 
     def _find_quota(self, plan: HoldPlan) -> bool:
         """Move the start on until the quota is free too, and note what is spare then."""
-        queue, keys = plan.queue, plan.quota.keys()
+        queue, keys, counted = plan.queue, plan.quota.keys(), self._now
         earlier = sorted(((each.end, each.queue, each.quota) for each in self._earlier), key=itemgetter(0))
         running = ((ends, w.allocation.queue, w.allocation.quota) for ends, _, w in self._ends.soonest_first)
         self.steps += len(earlier)
@@ -231,11 +252,20 @@ class PlanningRound:
                     if ends == math.inf or (ends > plan.start and queue.fits(plan.quota)):
                         break
                     plan.start = max(plan.start, ends)
+                    if not plan.nodes and ends > counted:
+                        plan.idle_quota, counted = plan.idle_quota + _free_part(plan) * (ends - counted), ends
                     future.charge(holder, quota, -1)
                     self.steps += 1
+            if not plan.nodes:
+                plan.idle_quota += plan.start - counted
             plan.spare_quota = {key: queue.available(key) - amount for key, amount in plan.quota.items()}
             plan.borrows = any(queue.would_borrow(key, amount) for key, amount in plan.quota.items())
             return queue.fits(plan.quota)
+
+
+def _free_part(plan: HoldPlan) -> float:
+    """The part of the plan's scarcest quota that is free."""
+    return max(0.0, min([1.0, *(plan.queue.available(key) / amount for key, amount in plan.quota.items() if amount)]))
 
 
 def _first_to_gather(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from vez.api.reservation import DAY, ReservationSpec, Window
 from vez.api.times import parse_duration
@@ -11,12 +12,12 @@ from vez.engine.cache.nodes import NodeInfo, Vector, gpus_in
 from vez.engine.cache.queues import ClusterQueueInfo, FlavorInfo
 from vez.engine.cache.quota import QuotaNode
 from vez.engine.cache.workload import WorkloadInfo
-from vez.engine.plugins.estimates import Estimate
 from vez.engine.plugins.holds.expected_ends import ExpectedEnds
 from vez.engine.plugins.holds.plans import HoldPlan
 from vez.engine.types.spec import FlavorResource, Usage, is_gpu
 
 _OVER = Window(math.inf, math.inf)
+_SECONDS_TO_SAVE = 120.0
 
 
 class ReservationInfo:
@@ -39,6 +40,8 @@ class ReservationInfo:
         """The GPUs that are kept on each node. Where the Reservation floats, what its owner uses is not kept again."""
         self.queue: ClusterQueueInfo | None = None
         """The owner's ClusterQueue."""
+        self.waiting_owners: dict[WorkloadInfo, None] = {}
+        """The owner's pending workloads. The calendar keeps this."""
         self._ends = ends
         self._node_cache = ends.cache.nodes
         self._catalog = ends.cache.catalog
@@ -60,14 +63,60 @@ class ReservationInfo:
             return local.name == owner.local_queue and local.namespace == owner.namespace
         return self.queue is not None and local.queue is self.queue
 
-    def assumed_duration(self, estimate: Estimate) -> float:
+    def assumed_duration(self, workload: WorkloadInfo) -> float:
         """How long a job is assumed to run. One that cannot be trusted to end runs for at least `drain`."""
-        return estimate.bound if estimate.bound < math.inf else max(estimate.expected, self.drain)
+        estimate = self._ends.estimates[workload]
+        seconds = estimate.bound if estimate.bound < math.inf else max(estimate.expected, self.drain)
+        return min(seconds, workload.turn + self._notice)
 
     def binds(self, workload: WorkloadInfo, now: float) -> bool:
-        return now + self.assumed_duration(self._ends.estimates[workload]) > self.window.start and not self.owns(
-            workload
-        )
+        if self.lends and workload.turn < math.inf:
+            return False
+        return now + self.assumed_duration(workload) > self.window.start and not self.owns(workload)
+
+    @property
+    def lends(self) -> bool:
+        """Whether jobs that take turns may use the room in the window, since its owner has no job waiting for it."""
+        return self.open and self.queue is not None and not self.waiting_owners
+
+    @property
+    def wanted_from(self) -> float:
+        """From when jobs that take turns must give the room back. Infinite while the owner has no use for it."""
+        if not self.spec.owner:
+            return self.window.start - self._notice
+        return self.window.start if self.waiting_owners and (self.has_room or not self.open) else math.inf
+
+    def borrowers(self) -> list[WorkloadInfo]:
+        """The jobs that will give way, on the reserved nodes or, without any, in the reserved quota."""
+        if self.nodes:
+            there = {each for node in self.nodes for each in self._ends.occupants(node)}
+        else:
+            there = {each for each in self._ends.running.values() if self._kept_from(each)}
+        return sorted(filter(self._gives_way, there), key=lambda each: -each.admission_order)
+
+    def in_the_way(self) -> Iterator[WorkloadInfo]:
+        """The borrowers that must stop for a Reservation without an owner. Of quota, it takes only what it lacks."""
+        freed: Counter[tuple[QuotaNode, FlavorResource]] = Counter()
+        for workload in self.borrowers():
+            kept = self._kept_from(workload)
+            if self.nodes or any(node.available(key) + freed[node, key] < self._quota[key] for node, key in kept):
+                freed.update({(node, key): workload.allocation.quota[key] for node, key in kept})
+                yield workload
+
+    def _kept_from(self, workload: WorkloadInfo) -> list[tuple[QuotaNode, FlavorResource]]:
+        """Where the Reservation keeps quota that the workload uses."""
+        allocation = workload.allocation
+        shared = ((node, key) for node, amounts in self._uncovered.items() for key in amounts)
+        return [(node, key) for node, key in shared if node.root is allocation.queue.root and key in allocation.quota]
+
+    def _gives_way(self, workload: WorkloadInfo) -> bool:
+        lent = bool(self.spec.owner) or workload.admitted_at < self.wanted_from
+        return lent and workload.turn < math.inf and not self.owns(workload)
+
+    @property
+    def _notice(self) -> float:
+        """An owner evicts when it needs the room. Without one, jobs are stopped early enough to save their work."""
+        return 0.0 if self.spec.owner else _SECONDS_TO_SAVE
 
     @property
     def has_room(self) -> bool:
@@ -205,13 +254,13 @@ class ReservationInfo:
                 self._node_cache.set_limit(node, bit, {})
 
     def _leaves_in_time(self, workload: WorkloadInfo) -> bool:
-        return (
-            not self.open
-            and workload.admitted_at + self.assumed_duration(self._ends.estimates[workload]) <= self.window.start
-        )
+        if self._gives_way(workload):
+            return True
+        return not self.open and workload.admitted_at + self.assumed_duration(workload) <= self.window.start
 
     def _count(self, workload: WorkloadInfo) -> None:
-        leaves = self._leaves_in_time(workload)
+        due = not self.spec.owner and self._gives_way(workload) and self._ends.cache.now >= self.wanted_from
+        leaves = self._leaves_in_time(workload) and not due
         if (leaves or self.owns(workload)) and not self._quota.keys().isdisjoint(workload.allocation.quota):
             self._covering[workload] = not leaves
             self._cover(workload, not leaves, 1)
