@@ -190,4 +190,4 @@ def test_a_change_to_our_own_crds_raises_their_revision() -> None:
     specs = [each["spec"] for each in crds.definitions() if each["spec"]["group"] == names.VEZ_GROUP]
     digest = hashlib.sha256(json.dumps(specs, sort_keys=True).encode()).hexdigest()[:12]
 
-    assert (crds.REVISION, digest) == (3, "3e5ac5c6d906")
+    assert (crds.REVISION, digest) == (4, "a129aa90df44")

@@ -213,3 +213,31 @@ async def test_a_duration_draws_a_warning_until_a_policy_covers_the_queue(cluste
     assert warns()
     await team.patch("Policy", spec={"clusterQueues": [team.name]})
     await eventually(is_quiet)
+
+
+async def test_a_backfilled_job_is_told_its_terms_and_they_are_remembered(team: Team) -> None:
+    await hold(team)
+    await team.submit("guest", 4, annotations={DURATION: "10m"})
+    await team.started("guest")
+
+    stored = await remembered(team, lambda stored: stored.get("loans"))
+    terms = f"still running after {stored['loans'][0]['dueBack']}, it is evicted"
+    assert terms in condition(await team.workload("guest"), "QuotaReserved")["message"]
+    assert terms in (await team.event("Backfilled"))["message"]
+
+
+async def test_a_marked_job_takes_turns_and_its_progress_is_remembered(team: Team) -> None:
+    await team.set_up(8, preemption={})
+    await team.create("Policy", spec={"preemption": {"minRunTime": "2s", "restartTime": "0s"}})
+    with pytest.raises(kube.ApiError, match='write "true" or "false"'):
+        await team.submit("unsure", annotations={names.INTERRUPTIBLE_ANNOTATION: "yes"})
+    await team.submit("long", annotations={DURATION: "24h", names.INTERRUPTIBLE_ANNOTATION: "true"})
+    await team.started("long")
+
+    await team.submit("short", annotations={DURATION: "1m"})
+    await team.started("short")
+    assert condition(await team.workload("long"), "Preempted")["reason"] == "InTurn"
+    await remembered(team, lambda stored: [each for each in stored.get("progress", []) if each["seconds"] >= 2])
+
+    await team.complete("short")
+    await team.started("long")

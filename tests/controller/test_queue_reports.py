@@ -69,12 +69,13 @@ def forecasters(cluster: ControlPlane) -> list[int]:
 async def test_a_report_gives_positions_and_starts_and_names_no_job_of_another_namespace(
     client: kube.Client, team: Team
 ) -> None:
-    other = Team(client)
-    await other.create("Namespace")
-    await other.create("LocalQueue", spec={"clusterQueue": team.name})
+    other, third = Team(client), Team(client)
+    for each in (other, third):
+        await each.create("Namespace")
+        await each.create("LocalQueue", spec={"clusterQueue": team.name})
     await other.submit("secret-running", annotations={DURATION: "2h"})
     began = await admitted_at(other, "secret-running")
-    await other.submit("secret-waiting", annotations={DURATION: "1h"})
+    await third.submit("secret-waiting", annotations={DURATION: "1h"})
     await team.submit("mine", annotations={DURATION: "9h"})
 
     found = await report(team, lambda found: jobs(found).get("mine", {}).get("position") == 2)
@@ -84,7 +85,7 @@ async def test_a_report_gives_positions_and_starts_and_names_no_job_of_another_n
     assert mine["start"]["earliest"] < mine["start"]["expected"] <= mine["start"]["latest"]
     assert [(each["count"], each["gpus"]) for each in mine["ahead"]] == [(1, 8)]
     assert "secret" not in str(found)
-    await report(other, lambda found: list(jobs(found)) == ["secret-waiting", "secret-running"])
+    await report(third, lambda found: list(jobs(found)) == ["secret-waiting"])
 
 
 async def test_a_report_is_written_only_when_it_changes_and_goes_with_its_queue(team: Team) -> None:

@@ -182,3 +182,19 @@ def test_bad_input_names_the_fix(day, flags, message, monkeypatch):
     monkeypatch.chdir(day.parent)
     with pytest.raises(UserError, match=message):
         run(day, *FLEET, *flags)
+
+
+@pytest.mark.slow
+def test_it_says_what_marking_the_jobs_would_save(tmp_path):
+    """Each day two long jobs fill two nodes, and short ones come while they run."""
+    long = [f"{day * DAY},{20 * HOUR},8" for day in range(10) for _ in range(2)]
+    short = [f"{day * DAY + hour * HOUR},300,8" for day in range(10) for hour in range(1, 9)]
+    (tmp_path / "jobs.csv").write_text(
+        "\n".join(["submit,duration,gpus,time_limit", *(f"{row},{row.split(',')[1]}" for row in long + short)])
+    )
+    arguments = tmp_path / "jobs.csv", *FLEET, "--time-unit", "s"
+    report = advise(*arguments)
+    [plain], [marked] = report["options"][-1]["fewest"], report["turns"]["fewest"]
+    assert (plain["nodes"], marked["nodes"]) == (3, 2)
+    assert json.loads(vez(*marked["confirm"][0].split()[1:], "--json").stdout)["mean_wait_h"] < 1
+    assert "would save 8 GPUs" in " ".join(vez("advise", *arguments).stdout.split())

@@ -72,7 +72,7 @@ def test_a_search_takes_few_replays_and_the_same_in_whatever_order_they_end():
         last.results[wanted[-1]] = first.results[wanted[-1]]
     assert last.results == first.results
     searches = {each.on("", 0) for each in first.results if not each.split}
-    assert len(searches) == 7
+    assert len(searches) == 8
     assert len(first.results) - len(set(first.reported)) <= 4 * len(searches)
 
 
@@ -105,3 +105,10 @@ def test_a_fleet_that_is_too_small_for_a_job_is_not_replayed():
         baseline_of([job("small", 0, HOUR), job("large", HOUR, HOUR, pods=2)], 1), Scenario(), False, math.inf
     )
     assert (result.met, result.stopped_at) == (False, 0)
+
+
+def test_a_narrow_miss_does_not_hide_a_lower_count_that_meets_the_goals():
+    def read(count):
+        return Reading(count >= 123 or count == 121, count - 122.5, narrow_miss=count == 122)
+
+    assert narrow(read, 130, 1, 999) == (120, 121, None)

@@ -205,3 +205,9 @@ def test_the_generator_is_seeded_fills_its_fleet_and_survives_a_file(tmp_path):
     write_trace(tmp_path / "made.csv", small)
     again = traces.read(tmp_path / "made.csv")
     assert (again.jobs, again.synthetic) == (small.jobs, True)
+
+
+def test_a_column_marks_jobs_as_interruptible(tmp_path):
+    path = tmp_path / "jobs.csv"
+    path.write_text("job,submit,duration,gpus,Interruptible\na,0,9,1,TRUE\nb,1,9,1,\nc,2,9,1,no\nd,3,9,1,1\n")
+    assert [job.interruptible for job in traces.read(path, traces.Hints(8)).jobs] == [True, False, False, True]

@@ -76,7 +76,7 @@ def test_earlier_times_hold_for_the_jobs_that_have_not_changed(built):
 
     assert len(built) == 1
     assert (found["third"].position, hours(found["third"].start)[1]) == (1, 3)
-    assert (found["second"].start, hours(found["second"].finish)[1]) == (None, 0.5 + 2 / 2)
+    assert (found["second"].start, hours(found["second"].finish)[1]) == (None, 2.5)
     assert (found["new"].position, found["new"].unknown.kind) == (2, "NotYet")
 
     world.apply(manifest("Pause", "default"))

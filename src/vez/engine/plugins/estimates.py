@@ -129,7 +129,9 @@ class Estimates(BasePlugin):
             overrun = sum([max(1.0, each) for each in ratios]) / len(ratios) if ratios else 1.0
             stated = min(stated, (timing.declared or 0.0) * overrun)
         if word := timing.declared if declares else timing.enforced:
-            runs = similar or [min(word * each, timing.enforced or math.inf) for each in ratios]
+            # Other sorts of job are weak evidence, so the job's word stands in for each ratio that is missing.
+            padded = ratios and [*ratios, *[1.0] * (_RECENT - len(ratios))]
+            runs = similar or [min(word * each, timing.enforced or math.inf) for each in padded]
             runs = runs + self._outlasting(group, runs or [stated])
             likely = _geometric_mean(runs) if runs else stated
             return Estimate("declared" if declares else "enforced", stated, likely, stated, tuple(runs))

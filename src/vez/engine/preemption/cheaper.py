@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.preemption.search import Victims
 
-_TRIES = 3
+_TRIES = 6
 
 
 def improve(

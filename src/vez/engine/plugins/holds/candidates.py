@@ -162,7 +162,7 @@ class HoldCandidates:
             return workload.priority > min(self._priorities, default=math.inf)
         return workload.priority >= least
 
-    def choose(self, now: float) -> list[WorkloadInfo]:
+    def choose(self, now: float) -> dict[WorkloadInfo, Ground]:
         """The candidates, in the order in which they are to be planned for."""
         if now >= self.due:
             for queue in [queue for queue, due in self._due.items() if due <= now]:
@@ -173,7 +173,7 @@ class HoldCandidates:
                     self._stirred.pop(queue, None)
                 self._set_choice(queue, self._choose_in(queue, queue.policy, now) if queue.policy else {})
             self.due = min(self._due.values(), default=math.inf)
-        return [each for *_, each in self._all_choices[:MAX_HOLDS]]
+        return {each: self.grounds[each] for *_, each in self._all_choices[:MAX_HOLDS]}
 
     def _set_choice(self, queue: ClusterQueueInfo, chosen: dict[WorkloadInfo, Ground]) -> None:
         for workload, choice in self._chosen.pop(queue, {}).items():

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from itertools import takewhile
 
 from vez.engine.admission.nomination import Attempt, Nomination
 from vez.engine.cache.queues import ClusterQueueInfo
@@ -17,6 +16,7 @@ from vez.engine.plugins.holds.expected_ends import ExpectedEnds
 from vez.engine.plugins.holds.hold import BackfillHold
 from vez.engine.plugins.holds.loans import Loans
 from vez.engine.plugins.holds.plans import FixedWindow, HoldPlan, PlanningRound
+from vez.engine.plugins.holds.worth import HoldWorth
 from vez.engine.plugins.lateness import LatenessTracker
 from vez.engine.plugins.teams import Teams
 from vez.engine.queue.events import ClusterEvent
@@ -27,8 +27,6 @@ from vez.engine.types.reasons import Reason
 from vez.engine.types.spec import HoldRecord
 from vez.engine.types.states import State, WorkloadEvent
 
-_WORTH_OF_WAITING = 0.1
-"""The GPU-seconds that the first in line may leave idle, for each that it and the jobs of its shape have waited."""
 _SOONEST_RETRY = 300.0
 _EAGER_AFTER = 7200.0
 """Until a job has waited this long, its nodes close only as early as the expected ends demand."""
@@ -56,7 +54,8 @@ class HoldPlanner(BasePlugin, Action):
         self._lateness = lateness
         self._teams = teams
         self._loans = loans
-        self._chosen: list[WorkloadInfo] = []
+        self._worth = HoldWorth(self.candidates, ends, self.pending)
+        self._chosen: dict[WorkloadInfo, Ground] = {}
         """The workloads that may have a hold. Some have none, for want of a plan that is worth its idle time."""
         self._refused: dict[WorkloadInfo, float] = {}
         """The chosen workloads whose hold would have left too much idle, and when to plan for each again."""
@@ -175,9 +174,10 @@ class HoldPlanner(BasePlugin, Action):
             self._replan()
         if now >= self.due_at():
             before, self._chosen = self._chosen, self.candidates.choose(now)
-            if self._chosen != before:
-                self._unplanned = {each for each in self._chosen if each in self._unplanned or each not in before}
-                self._refused = {each: at for each, at in self._refused.items() if each in self._chosen}
+            if list(self._chosen.items()) != list(before.items()):
+                changed = {each for each, ground in self._chosen.items() if before.get(each) is not ground}
+                self._unplanned = changed | self._unplanned.intersection(self._chosen)
+                self._refused = {w: at for w, at in self._refused.items() if w in self._chosen and w not in changed}
                 self._access.version += 1
                 self._plan_at = 0.0
             if now >= self._plan_at:
@@ -217,7 +217,7 @@ class HoldPlanner(BasePlugin, Action):
         plan = self._draft(planning, workload)
         if plan and workload in self._lateness.urgent:
             self._lateness.expect_start(workload, plan.start)
-        if plan and self._is_worth_it(workload, plan, hold):
+        if plan and self._worth.judge(workload, plan, hold):
             planning.add(plan, fixed=workload.state is not State.PENDING)
             self._follow(workload, plan, now)
             return
@@ -237,39 +237,6 @@ class HoldPlanner(BasePlugin, Action):
         reserved = [FixedWindow(partial(each.as_plan, queue), each.assumed_duration(workload)) for each in others]
         earliest = 0.0 if queued else workload.spec.timing.not_before or 0.0
         return planning.draft(self.pending.least_demand(workload), estimate.expected, eager, earliest, reserved)
-
-    def _is_worth_it(self, workload: WorkloadInfo, plan: HoldPlan, hold: BackfillHold | None) -> bool:
-        """A hold that has cost as much as it is still expected to is kept. So is one for an overdue job."""
-        now, ground, policy = self.cache.now, self.candidates.grounds[workload], plan.queue.policy
-        assert policy
-        idle = plan.expected_idle(workload.size, now)
-        if ground is Ground.OVERDUE or (hold and 0 < idle <= hold.idle_by(now)):
-            self.candidates.kept.add(workload)
-            return True
-        if idle:
-            self.candidates.kept.discard(workload)
-        if (
-            ground is Ground.URGENT
-            and not self.candidates.has_high_priority(workload)
-            and self._is_late(workload, plan)
-        ):
-            return False
-        allowed = policy.max_idle
-        if ground >= Ground.BACKLOG:
-            shape = sum(len(lane.entries) for lane in self.pending.class_of(workload).lanes.values())
-            allowed = min(allowed, _WORTH_OF_WAITING * shape * (now - workload.waits_from))
-        return idle <= workload.size * allowed * (2 if hold else 1)
-
-    def _is_late(self, workload: WorkloadInfo, plan: HoldPlan) -> bool:
-        """Whether a job in the way will, by its own word and by its likes, run too long for the deadline to be met."""
-        estimates = self._ends.estimates
-        last_start = (workload.spec.timing.deadline or math.inf) - estimates[workload].likely
-        later = (each for _, each in takewhile(lambda end: end[0] > last_start, self._ends.latest_first(plan.start)))
-        return any(
-            estimates[each].stated and each.admitted_at + estimates[each].likely > last_start and each.turn == math.inf
-            for each in later
-            if plan.touches(each.allocation)
-        )
 
     def _follow(self, workload: WorkloadInfo, plan: HoldPlan, now: float) -> None:
         """Move the workload's hold to a new plan, or make its first."""
