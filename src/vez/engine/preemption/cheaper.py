@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.preemption.search import Victims
 
-_TRIES = 6
+_TRIES = 3
 
 
 def improve(
