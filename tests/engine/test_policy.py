@@ -214,6 +214,19 @@ def test_the_first_in_line_gets_a_hold_once_its_wait_is_worth_the_idle_time():
     assert world.finish("small") == {"quick"}
 
 
+def test_within_a_week_of_a_high_priority_the_first_in_line_gets_no_hold():
+    world = fleet()
+    run(world, "critical", 8, 9, priority=100)
+    run(world, "small", pods(4, 8), 999)
+    world.finish("critical")
+    world.wait(165 * HOUR)
+    run(world, "quick", pods(4, 8), 0.1)
+    world.wait(2 * HOUR)
+    assert holds(world) == {}
+    world.wait(2 * HOUR)
+    assert "quick" in holds(world)
+
+
 def test_a_backlog_of_short_wide_jobs_gets_a_hold_although_another_is_first_in_line():
     world = fleet()
     run(world, "a", pods(3, 8), 2)

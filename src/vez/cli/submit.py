@@ -83,6 +83,7 @@ def _quantity(text: str) -> str:
         callback=options.checked(_deadline),
         help="When it should have ended: 36h, or 2030-01-31T18:00:00Z.",
     ),
+    click.option("--interruptible", is_flag=True, help="It saves its work on SIGTERM, and takes turns with others."),
     click.option(
         "--topology", metavar="LEVEL", help="Keep all pods in one domain of this level: rack, or its whole label."
     ),

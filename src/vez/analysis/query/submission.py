@@ -51,6 +51,7 @@ class JobWishes:
     priority: str | None = None
     deadline: str | None = None
     duration: float | None = None
+    interruptible: bool = False
     topology: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
 
@@ -65,7 +66,11 @@ class JobWishes:
                 "labels": self.labels
                 | _non_empty({names.QUEUE_LABEL: self.queue, names.PRIORITY_CLASS_LABEL: self.priority}),
                 "annotations": _non_empty(
-                    {names.EXPECTED_DURATION_ANNOTATION: duration, names.DEADLINE_ANNOTATION: self.deadline}
+                    {
+                        names.EXPECTED_DURATION_ANNOTATION: duration,
+                        names.DEADLINE_ANNOTATION: self.deadline,
+                        names.INTERRUPTIBLE_ANNOTATION: "true" if self.interruptible else None,
+                    }
                 ),
             }
         )

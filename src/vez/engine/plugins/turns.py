@@ -15,7 +15,8 @@ from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.framework import Interrupter, PreviousRun
 from vez.engine.plugins.base import BasePlugin, Handle
 from vez.engine.plugins.holds.budget import PlanningBudget
-from vez.engine.plugins.holds.candidates import Ground, HoldCandidates
+from vez.engine.plugins.holds.candidates import HoldCandidates
+from vez.engine.plugins.holds.choice import Ground
 from vez.engine.plugins.lateness import LatenessTracker
 from vez.engine.plugins.order import PolicyOrder
 from vez.engine.plugins.teams import HOUR, Teams, place_of

@@ -1,49 +1,26 @@
-"""Which waiting jobs may have a hold: the overdue, the urgent, the first in line, and the head of a backlog."""
+"""The waiting jobs of the whole fleet that may have a hold, and when each ClusterQueue must choose its own again."""
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator, Mapping
-from enum import IntEnum
-from itertools import islice
+from collections.abc import Iterable, Mapping
 
 from vez.engine.cache.policy import PolicySettings
 from vez.engine.cache.queues import ClusterQueueInfo
 from vez.engine.cache.workload import WorkloadInfo
 from vez.engine.plugins.estimates import Estimate
+from vez.engine.plugins.holds.choice import Ground, QueueChoice, Waiting
 from vez.engine.plugins.holds.hold import MAX_HOLDS
 from vez.engine.plugins.teams import Team, Teams
 from vez.engine.queue.pending import PendingWorkloads
-from vez.engine.types.spec import BOOSTED, PodSetSpec
+from vez.engine.types.spec import BOOSTED
 
 _LOOKS = 2
 """How often within `firstAfter` a queue is searched for its first in line. A quiet one is searched ever less often."""
-_MOST_PASSED = 1000
-"""How many newer jobs are passed over in that search."""
-_STARVED = 4
-"""A job is starved once it has waited so many times as long as it is likely to run."""
-
-
-class Ground(IntEnum):
-    """Why a job may have a hold. Within a priority, holds are planned in this order."""
-
-    OVERDUE = 0
-    URGENT = 1
-    HIGH_PRIORITY = 2
-    BACKLOG = 3
-    FIRST_IN_LINE = 4
-
-    @property
-    def out_of_turn(self) -> bool:
-        """Whether the job passes other teams, which only a team with some lead left may do."""
-        return self not in _IN_TURN
-
 
 _Choice = tuple[int, bool, int, int, WorkloadInfo]
 """Sorts by priority, then the kept first, then by place among its own queue's choices, then by arrival."""
 _Urgent = tuple[int, bool, float, int, WorkloadInfo]
 """Sorts by priority, then those that are still in time first, then by latest start, then by arrival."""
-_Waiting = tuple[float, int, WorkloadInfo]
-"""Sorts by the length of the wait, the longest first."""
 
 
 class HoldCandidates:
@@ -59,9 +36,9 @@ class HoldCandidates:
         self._pending = pending
         self._teams = teams
         self._estimates = estimates
-        self._waiting: dict[ClusterQueueInfo, dict[int, list[_Waiting]]] = {}
+        self._waiting: dict[ClusterQueueInfo, dict[int, list[Waiting]]] = {}
         """Each queue's workloads of each priority, sorted."""
-        self._entries: dict[WorkloadInfo, _Waiting] = {}
+        self._entries: dict[WorkloadInfo, Waiting] = {}
         self._chosen: dict[ClusterQueueInfo, dict[WorkloadInfo, _Choice]] = {}
         self._urgent: dict[ClusterQueueInfo, list[_Urgent]] = {}
         """Each queue's urgent workloads, sorted. Some may be waiting for their not-before, outside the queue."""
@@ -75,8 +52,10 @@ class HoldCandidates:
         """For each queue, the teams on whose lead its choice rests."""
         self._priorities: dict[int, int] = {}
         """How many workloads of each priority run or wait."""
+        self._gone: dict[int, float] = {}
+        """When the last workload of each priority left. A priority is dropped from here once a higher one has left."""
 
-    def count(self, priority: int, sign: int) -> None:
+    def count(self, priority: int, sign: int, now: float) -> None:
         """Count a workload's priority as present or gone. A Boost is no sign that the fleet has high priorities."""
         if priority == BOOSTED:
             return
@@ -85,6 +64,7 @@ class HoldCandidates:
         self._priorities[priority] = self._priorities.get(priority, 0) + sign
         if not self._priorities[priority]:
             del self._priorities[priority]
+            self._gone = {higher: at for higher, at in self._gone.items() if higher > priority} | {priority: now}
 
     def add(self, workload: WorkloadInfo, now: float) -> None:
         if (queue := workload.local.queue) and (policy := queue.policy) and policy.spec.holds.enabled:
@@ -135,7 +115,7 @@ class HoldCandidates:
 
     def confirm(self, workload: WorkloadInfo, queue: ClusterQueueInfo) -> None:
         """A held job may be about to start. Unless its hold is kept, it must still be first in line for that."""
-        if workload not in self.kept and self.grounds.get(workload) in _IN_TURN:
+        if workload not in self.kept and workload in self.grounds and self.grounds[workload].in_turn:
             self._revisit(queue, 0.0)
 
     def reconsider(self) -> None:
@@ -152,15 +132,22 @@ class HoldCandidates:
         return self._chosen.get(queue, ())
 
     def is_out_of_turn(self, workload: WorkloadInfo) -> bool:
-        return workload in self.grounds and self.grounds[workload].out_of_turn
+        return workload in self.grounds and not self.grounds[workload].in_turn
 
     def has_high_priority(self, workload: WorkloadInfo) -> bool:
+        return self._is_high(workload.priority, queue.policy if (queue := workload.local.queue) else None)
+
+    def _is_high(self, priority: float, policy: PolicySettings | None) -> bool:
         """A priority is high from `minPriority` up. Without that setting, it is high if any workload has a lower."""
-        policy = queue.policy if (queue := workload.local.queue) else None
         least = policy.spec.holds.min_priority if policy else math.inf
-        if least is None:
-            return workload.priority > min(self._priorities, default=math.inf)
-        return workload.priority >= least
+        return priority > min(self._priorities, default=math.inf) if least is None else priority >= least
+
+    def _high_priorities_until(self, policy: PolicySettings, now: float) -> float:
+        """Until when the fleet counts as one that uses high priorities, if no more such jobs come."""
+        if self._is_high(max(self._priorities, default=-math.inf), policy):
+            return now + policy.hold_after
+        left = (at for priority, at in self._gone.items() if self._is_high(priority, policy))
+        return max(left, default=-math.inf) + policy.hold_after
 
     def choose(self, now: float) -> dict[WorkloadInfo, Ground]:
         """The candidates, in the order in which they are to be planned for."""
@@ -191,94 +178,15 @@ class HoldCandidates:
         self.due = min(at, self.due)
 
     def _choose_in(self, queue: ClusterQueueInfo, policy: PolicySettings, now: float) -> dict[WorkloadInfo, Ground]:
-        chosen: dict[WorkloadInfo, Ground] = {}
-        can_ever_fit: dict[tuple[PodSetSpec, ...], bool] = {}
-        head = self._pending.queues[queue].head() if queue.strict else None
-
-        def take(ground: Ground, workloads: Iterable[WorkloadInfo], most: int) -> int:
-            """Choose up to so many on this ground. Returns how many were taken, now or on an earlier ground."""
-            found = list(islice(filter(eligible, workloads), max(0, most)))
-            for each in found:
-                chosen.setdefault(each, ground)
-            return len(found)
-
-        def eligible(workload: WorkloadInfo) -> bool:
-            pod_sets = workload.spec.pod_sets
-            if pod_sets not in can_ever_fit:
-                can_ever_fit[pod_sets] = self._pending.least_demand(workload).could_ever_fit()
-            return can_ever_fit[pod_sets] and (not queue.strict or (head is not None and head.first() is workload))
-
-        def kept_first(
-            others: Iterable[WorkloadInfo], priority: int | None, *grounds: Ground
-        ) -> Iterator[WorkloadInfo]:
-            kept = [each for each in self._chosen.get(queue, ()) if each in self.kept and self.grounds[each] in grounds]
-            yield from (each for each in kept if priority in (None, each.priority))
-            yield from (each for each in others if each not in kept)
-
-        levels = sorted(self._waiting.get(queue, {}).items(), reverse=True)
-        for priority, waiting in levels:
-            overdue = self._may_lead(queue, self._overdue(queue, policy, waiting, now))
-            take(Ground.OVERDUE, kept_first(overdue, priority, Ground.OVERDUE), 1)
-        urgent = self._may_lead(queue, (each for *_, each in self._urgent.get(queue, ())))
-        take(Ground.URGENT, kept_first(urgent, None, Ground.URGENT), policy.spec.deadlines.max_holds)
-        left = policy.spec.holds.max
-        for priority, waiting in levels:
-            high = self.has_high_priority(waiting[0][2])
-            line = self._pending.in_order(queue, priority) if high else self._waited_long(queue, policy, waiting, now)
-            line = kept_first((each for each in line if each not in chosen), priority, *_IN_TURN)
-            has_kept = any(each.priority == priority and each in self.kept for each in self._chosen.get(queue, ()))
-            most = left if high else min(left, 1)
-            left -= take(Ground.HIGH_PRIORITY if high else Ground.FIRST_IN_LINE, line, max(most, has_kept))
-            if most and not high:
-                backlog = self._may_lead(queue, self._backlogs(queue, policy, priority, now))
-                take(Ground.BACKLOG, kept_first(backlog, priority, Ground.BACKLOG), 1)
-        return chosen
-
-    def _backlogs(
-        self, queue: ClusterQueueInfo, policy: PolicySettings, priority: int, now: float
-    ) -> Iterator[WorkloadInfo]:
-        """The first of each team's jobs of one shape, if it is starved. The most waiting in all comes first.
-
-        One hold starts them all, since each leaves its nodes to the next.
-        """
-        classes = (each for each in self._pending.queues[queue].classes.values() if each.priority == priority)
-        waits = []
-        for lane in (lane for each in classes for lane in each.lanes.values() if len(lane.entries) > 1):
-            first = lane.entries[0][1]
-            waited = now - first.waits_from
-            if waited >= max(policy.hold_first_after, _STARVED * self._estimates[first].likely):
-                waits.append((len(lane.entries) * waited, first.arrival, first))
-        yield from (each for *_, each in sorted(waits, reverse=True))
-
-    def _may_lead(self, queue: ClusterQueueInfo, workloads: Iterable[WorkloadInfo]) -> Iterator[WorkloadInfo]:
-        for workload in workloads:
-            if team := self._teams.of[workload]:
-                self._asked.setdefault(queue, set()).add(team)
-                if team.may_lead:
-                    yield workload
-
-    def _overdue(
-        self, queue: ClusterQueueInfo, policy: PolicySettings, waiting: list[_Waiting], now: float
-    ) -> Iterator[WorkloadInfo]:
-        for since, _, workload in waiting:
-            if since + policy.hold_after > now:
-                self._revisit(queue, since + policy.hold_after)
-                return
-            yield workload
-
-    def _waited_long(
-        self, queue: ClusterQueueInfo, policy: PolicySettings, waiting: list[_Waiting], now: float
-    ) -> Iterator[WorkloadInfo]:
-        """The jobs of one priority that have waited for `firstAfter`, in the order of the queue.
-
-        Without a hold, a large job that needs minutes would wait for days while small ones take each node that frees.
-        """
-        (since, _, oldest), min_wait = waiting[0], policy.hold_first_after
-        quiet = now - self._stirred.get(queue, now)
-        self._revisit(queue, max(since + min_wait, now + max(min_wait / _LOOKS, quiet / 2, 1.0)))
-        if since + min_wait <= now:
-            in_line = islice(self._pending.in_order(queue, oldest.priority), _MOST_PASSED)
-            yield from (each for each in in_line if each.waits_from + min_wait <= now)
-
-
-_IN_TURN = Ground.HIGH_PRIORITY, Ground.FIRST_IN_LINE
+        kept = {each: self.grounds[each] for each in self.of(queue) if each in self.kept}
+        pause = max(policy.hold_first_after / _LOOKS, (now - self._stirred.get(queue, now)) / 2, 1.0)
+        choice = QueueChoice(queue, policy, now, self._pending, self._teams.of, self._estimates, kept, pause)
+        urgent = (each for *_, each in self._urgent.get(queue, ()))
+        choice.make(
+            self._waiting.get(queue, {}), urgent, self.has_high_priority, self._high_priorities_until(policy, now)
+        )
+        if choice.asked:
+            self._asked[queue] = choice.asked
+        if choice.valid_until < math.inf:
+            self._revisit(queue, choice.valid_until)
+        return choice.chosen

@@ -11,7 +11,8 @@ from vez.engine.framework import Action, PreviousRun, Proceed
 from vez.engine.plugins.base import BasePlugin, Handle
 from vez.engine.plugins.holds.access import HoldAccess
 from vez.engine.plugins.holds.budget import PlanningBudget
-from vez.engine.plugins.holds.candidates import Ground, HoldCandidates
+from vez.engine.plugins.holds.candidates import HoldCandidates
+from vez.engine.plugins.holds.choice import Ground
 from vez.engine.plugins.holds.expected_ends import ExpectedEnds
 from vez.engine.plugins.holds.hold import BackfillHold
 from vez.engine.plugins.holds.loans import Loans
@@ -28,8 +29,8 @@ from vez.engine.types.spec import HoldRecord
 from vez.engine.types.states import State, WorkloadEvent
 
 _SOONEST_RETRY = 300.0
-_EAGER_AFTER = 7200.0
-"""Until a job has waited this long, its nodes close only as early as the expected ends demand."""
+_EAGER_AFTER = 3600.0
+"""Until a job that is not urgent has waited this long, its nodes close only as early as the expected ends demand."""
 
 
 class HoldPlanner(BasePlugin, Action):
@@ -73,13 +74,13 @@ class HoldPlanner(BasePlugin, Action):
     # What happens to workloads
 
     def queued(self, workload: WorkloadInfo) -> None:
-        self.candidates.count(workload.priority, 1)
+        self.candidates.count(workload.priority, 1, self.cache.now)
         self.candidates.add(workload, self.cache.now)
         self._recharge()
 
     def dequeued(self, workload: WorkloadInfo) -> None:
         assert workload.local.queue
-        self.candidates.count(workload.priority, -1)
+        self.candidates.count(workload.priority, -1, self.cache.now)
         self.dismiss(workload, workload.local.queue)
         self._recharge()
 
@@ -91,7 +92,7 @@ class HoldPlanner(BasePlugin, Action):
             self._drop(hold)
 
     def started(self, workload: WorkloadInfo, previous: PreviousRun | None) -> None:
-        self.candidates.count(workload.priority, 1)
+        self.candidates.count(workload.priority, 1, self.cache.now)
         allocation, ends_by = workload.allocation, workload.admitted_at + self._ends.estimates[workload].occupies
         for hold in self.holds.values():
             if hold.plan.only_lacks_nodes and not hold.plan.has_own_quota():
@@ -111,7 +112,7 @@ class HoldPlanner(BasePlugin, Action):
                     self._replan()
 
     def stopped(self, workload: WorkloadInfo) -> None:
-        self.candidates.count(workload.priority, -1)
+        self.candidates.count(workload.priority, -1, self.cache.now)
         self._renewals.earn_a_finish()
         self._first_plans.earn_a_finish()
         allocation = workload.allocation
@@ -231,8 +232,8 @@ class HoldPlanner(BasePlugin, Action):
         assert queue
         # A plan is eager where a delay would hurt, and evicting is no way out.
         eager = self.candidates.has_high_priority(workload) and queue.spec.preemption.within_cluster_queue == "Never"
-        waited = queued and self.cache.now - workload.waits_from >= _EAGER_AFTER
-        eager = waited and (eager or workload in self._lateness.urgent)
+        eager = eager and self.cache.now - workload.waits_from >= _EAGER_AFTER
+        eager = queued and (eager or workload in self._lateness.urgent)
         others = (each for each in self._calendar.coming if not each.owns(workload))
         reserved = [FixedWindow(partial(each.as_plan, queue), each.assumed_duration(workload)) for each in others]
         earliest = 0.0 if queued else workload.spec.timing.not_before or 0.0

@@ -4,7 +4,8 @@ import math
 from itertools import takewhile
 
 from vez.engine.cache.workload import WorkloadInfo
-from vez.engine.plugins.holds.candidates import Ground, HoldCandidates
+from vez.engine.plugins.holds.candidates import HoldCandidates
+from vez.engine.plugins.holds.choice import Ground
 from vez.engine.plugins.holds.expected_ends import ExpectedEnds
 from vez.engine.plugins.holds.hold import BackfillHold
 from vez.engine.plugins.holds.plans import HoldPlan
@@ -12,6 +13,8 @@ from vez.engine.queue.pending import PendingWorkloads
 
 _WORTH_OF_WAITING = 0.1
 """The GPU-seconds that an ordinary job may leave idle, for each that it and the jobs of its shape have waited."""
+_FAR_TOO_LATE = 10
+"""Predicted ends are often wrong, but seldom are all of a plan's wrong by this factor."""
 _HYSTERESIS = 2
 """A hold that exists may be expected to leave so many times as much idle, so that holds do not come and go."""
 
@@ -41,9 +44,11 @@ class HoldWorth:
         return idle <= workload.size * seconds * (_HYSTERESIS if hold else 1)
 
     def _is_late(self, workload: WorkloadInfo, plan: HoldPlan) -> bool:
-        """Whether a job in the way will, by its own word and by its likes, run too long for the deadline to be met."""
-        estimates = self._ends.estimates
+        """Whether the plan is far too late for the deadline, or a job in the way has said that it will run too long."""
+        estimates, now = self._ends.estimates, self._ends.cache.now
         last_start = (workload.spec.timing.deadline or math.inf) - estimates[workload].likely
+        if plan.start - now > _FAR_TOO_LATE * max(0.0, last_start - now):
+            return True
         later = (each for _, each in takewhile(lambda end: end[0] > last_start, self._ends.latest_first(plan.start)))
         return any(
             estimates[each].stated and each.admitted_at + estimates[each].likely > last_start and each.turn == math.inf
