@@ -127,10 +127,12 @@ class Engine:
         for entry in snapshot.entries:
             workload = self._store.record(self._store.prepare(entry.spec))
             workload.done, workload.waiting_since = entry.done, entry.queued or workload.waiting_since
+        # A job's estimate takes in those that run already, so they come first, in the order in which they started.
+        for entry in sorted(snapshot.entries, key=lambda each: each.since if each.admission else math.inf):
             if entry.admission:
                 self.restore(entry.spec, entry.admission, entry.since, entry.leaving)
             else:
-                self._store.requeue(workload)
+                self._store.requeue(self._cache.workloads[entry.spec.key])
         for pod in snapshot.pods:
             self.set_pod(pod.key, pod.node, pod.requests, pod.workload, pod.terminating, pod.traits)
 

@@ -71,8 +71,7 @@ class DeadlineGate(BasePlugin, AdmissionGate):
         """Decide whether a waiting workload is urgent now, and record that for holds and preemption."""
         queue, lateness = workload.local.queue, self.lateness
         assert queue
-        hold = self._holds.holds.get(workload)
-        pressed = lateness.assess(workload, hold.plan.start if hold else self.cache.now)
+        pressed = lateness.assess(workload, self._holds.planned_start(workload))
         if pressed and not queue.strict:
             lateness.urgent.add(workload)
             latest_start = lateness.latest_start(workload)

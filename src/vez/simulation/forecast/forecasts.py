@@ -22,7 +22,7 @@ from vez.simulation.loop import StepBudget
 STEPS = 6000
 """The budget of one run, not counting the cost of building its engine."""
 _REPEATS = 2
-_SOONER, _LATER = 1.75, 2.0
+_SOONER, _LATER = 0.75, 1.0
 _SLICE_STEPS = 20
 _SHORT, _EXPECTED, _LONG = range(3)
 """The fields of a `DurationRange`."""
@@ -37,6 +37,9 @@ class TimeRange(NamedTuple):
     expected: float
     latest: float
     """Infinite if the late run did not get that far."""
+
+    def widened(self, sooner: float, later: float) -> "TimeRange":
+        return TimeRange(self.earliest - sooner, self.expected, self.latest + later)
 
 
 class Forecast(Struct, frozen=True, gc=False):
@@ -205,20 +208,22 @@ class Forecaster:
 
     def _forecast(self, key: str, expected: PlayedRun, extremes: Sequence[PlayedRun]) -> Forecast:
         start = finish = None
+        sooner = later = 0.0
         waits = not is_running(self._entries[key])
         unknown = self._no_start(key, expected) if waits else None
         if waits and not unknown:
-            start = self._widened(key, _range(key, expected.starts, *(run.starts for run in extremes)))
+            start = _range(key, expected.starts, *(run.starts for run in extremes))
+            sooner, later = self._margins(key, start)
+            start = start.widened(sooner, later)
         if not (unknown := unknown or self._no_finish(key, expected)):
-            finish = _range(key, expected.ends, *(run.ends for run in extremes))
+            finish = _range(key, expected.ends, *(run.ends for run in extremes)).widened(sooner, later)
         return Forecast(self._positions.get(key), start, finish, unknown, self._deadline_status(key, finish))
 
-    def _widened(self, key: str, start: TimeRange) -> TimeRange:
-        """Three runs are few, so a start may lie further from the expected one than it does in any of them."""
+    def _margins(self, key: str, start: TimeRange) -> tuple[float, float]:
+        """Three runs are few, so a job may start this much sooner, or later, than it does in any of them."""
         earliest, expected, latest = start
-        ready = min(earliest, max(self._snapshot.now, self._entries[key].spec.timing.not_before or 0.0))
-        sooner, later = _SOONER * (expected - earliest), _LATER * (latest - expected)
-        return TimeRange(max(ready, expected - sooner), expected, expected + later)
+        ready = max(self._snapshot.now, self._entries[key].spec.timing.not_before or 0.0)
+        return max(0.0, min(_SOONER * (expected - earliest), earliest - ready)), _LATER * (latest - expected)
 
     def _deadline_status(self, key: str, finish: TimeRange | None) -> DeadlineStatus | None:
         deadline = self._entries[key].spec.timing.deadline

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from vez.engine.admission.nomination import Attempt, Nomination
 from vez.engine.cache.queues import ClusterQueueInfo
@@ -33,6 +34,11 @@ _EAGER_AFTER = 3600.0
 """Until a job that is not urgent has waited this long, its nodes close only as early as the expected ends demand."""
 
 
+class _Refusal(NamedTuple):
+    retry_at: float
+    planned_start: float
+
+
 class HoldPlanner(BasePlugin, Action):
     def __init__(
         self,
@@ -58,8 +64,8 @@ class HoldPlanner(BasePlugin, Action):
         self._worth = HoldWorth(self.candidates, ends, self.pending)
         self._chosen: dict[WorkloadInfo, Ground] = {}
         """The workloads that may have a hold. Some have none, for want of a plan that is worth its idle time."""
-        self._refused: dict[WorkloadInfo, float] = {}
-        """The chosen workloads whose hold would have left too much idle, and when to plan for each again."""
+        self._refused: dict[WorkloadInfo, _Refusal] = {}
+        """The chosen workloads whose hold would have left too much idle."""
         self._unplanned: set[WorkloadInfo] = set()
         """The chosen workloads that have not been planned for yet."""
         self._plan_at = math.inf
@@ -161,6 +167,12 @@ class HoldPlanner(BasePlugin, Action):
         for (_, name), team in self._teams.all.items():
             same(f"idle GPUs of {name}", team.idle, sum(h.charged[0] for h in self.holds.values() if h.team is team))
 
+    def planned_start(self, workload: WorkloadInfo) -> float:
+        """When the last plan for the workload had it start, with or without a hold. Now, if there was none."""
+        if hold := self.holds.get(workload):
+            return hold.plan.start
+        return self._refused[workload].planned_start if workload in self._refused else self.cache.now
+
     # Planning
 
     def due_at(self) -> float:
@@ -178,7 +190,7 @@ class HoldPlanner(BasePlugin, Action):
             if list(self._chosen.items()) != list(before.items()):
                 changed = {each for each, ground in self._chosen.items() if before.get(each) is not ground}
                 self._unplanned = changed | self._unplanned.intersection(self._chosen)
-                self._refused = {w: at for w, at in self._refused.items() if w in self._chosen and w not in changed}
+                self._refused = {w: why for w, why in self._refused.items() if w in self._chosen and w not in changed}
                 self._access.version += 1
                 self._plan_at = 0.0
             if now >= self._plan_at:
@@ -201,7 +213,7 @@ class HoldPlanner(BasePlugin, Action):
         self._loans.follow(self.holds.values())
         if renew:
             reviews = [hold.review_at(now) for hold in self.holds.values()]
-            self._plan_at = min([*reviews, *self._refused.values()], default=math.inf)
+            self._plan_at = min([*reviews, *(each.retry_at for each in self._refused.values())], default=math.inf)
 
     @names_workload_on_error
     def _plan_for(self, workload: WorkloadInfo, planning: PlanningRound, renew: bool) -> None:
@@ -212,7 +224,7 @@ class HoldPlanner(BasePlugin, Action):
                 self.holds[workload] = self.holds.pop(workload)
             return
         self._unplanned.discard(workload)
-        if now < self._refused.get(workload, now):
+        if workload in self._refused and now < self._refused[workload].retry_at:
             return
         self._refused.pop(workload, None)
         plan = self._draft(planning, workload)
@@ -223,7 +235,7 @@ class HoldPlanner(BasePlugin, Action):
             self._follow(workload, plan, now)
             return
         if plan:
-            self._refused[workload] = now + max(_SOONEST_RETRY, (now - workload.waits_from) / 20)
+            self._refused[workload] = _Refusal(now + max(_SOONEST_RETRY, (now - workload.waits_from) / 20), plan.start)
         if hold:
             self._drop(hold)
 
