@@ -14,10 +14,12 @@ from vez.engine.types.spec import HoldRecord, Memory, TeamRecord, Timing
 from vez.workloads import translate
 from vez.workloads.state import memory_format
 
-MOST_BYTES = 700 * 1024
+MOST_BYTES = 1024 * 1024
 
 HOLD = HoldRecord("uid", since=100, promised=math.inf, idle_gpu_seconds=7200, start=500, nodes=["a", "b"])
-MEMORY = Memory(200, {"z": [1.5], "a": [2.0, 3.0]}, [TeamRecord("p", "vision", 100)], [HOLD])
+MEMORY = Memory(
+    200, {"z": [1.5], "a": [2.0, 3.0]}, [TeamRecord("p", "vision", 100)], [HOLD], {"lent": 900}, {"long": 600}
+)
 
 
 def test_a_workload_gives_its_times_its_preemptions_and_its_labels() -> None:
@@ -53,7 +55,9 @@ def test_it_stays_small_whatever_the_names_and_keeps_the_newest(name: str) -> No
     teams = [TeamRecord("p" * 253, f"{name}{n}", n) for n in range(2000)]
     hold = replace(HOLD, nodes=[f"{'n' * 245}{n}" for n in range(5000)])
 
-    stored = memory_format.write(Memory(200, durations, teams, [hold] * 16), lambda _: "j" * 317)
+    per_job = {f"{n:036}": 1e9 + n for n in range(10_000)}
+
+    stored = memory_format.write(Memory(200, durations, teams, [hold] * 16, per_job, per_job), lambda _: "j" * 317)
 
     assert len(json.dumps(to_dict(stored), separators=(",", ":")).replace("<", r"\u003c")) < MOST_BYTES
     assert (stored.durations[0].of, stored.holds[0].node_count) == ("newest", 5000)
@@ -68,6 +72,8 @@ def test_it_stays_small_whatever_the_names_and_keeps_the_newest(name: str) -> No
         ({"holds": [replace(HOLD, idle_gpu_seconds=7210)]}, False),
         ({"holds": [replace(HOLD, nodes=["a", "c"])]}, True),
         ({"holds": []}, True),
+        ({"loans": {}}, True),
+        ({"progress": {}}, True),
         ({"durations": {"z": [1.5]}}, True),
     ],
 )
