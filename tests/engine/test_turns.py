@@ -74,6 +74,23 @@ def test_the_interruptions_of_one_job_are_bounded():
     assert world.evicted == ["long", "long"]
 
 
+def test_only_the_restart_after_a_preemption_is_free():
+    def used():
+        return world.engine.memory().teams[0].gpu_hours
+
+    world = long_job()
+    run(world, "short", ALL, 1)
+    world.wait(TURN)
+    before = used()
+    world.finish("short")
+    assert used() == pytest.approx(before - 32 * 120 / HOUR)
+
+    before = used()
+    world.edit("long", active=False)
+    assert world.edit("long", active=True) == {"long"}
+    assert used() == pytest.approx(before)
+
+
 def test_only_as_many_jobs_give_way_as_are_needed_and_the_smallest_that_do():
     world = fleet()
     run(world, "wide", pods(2, 8), 60, interruptible=True)

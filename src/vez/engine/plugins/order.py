@@ -62,10 +62,13 @@ class PolicyOrder(BasePlugin, QueueSort):
         self._group_of: dict[WorkloadInfo, _SimilarJobs] = {}
         self._places: dict[WorkloadInfo, float] = {}
         """Each pending job's place in its team, if it is not urgent."""
+        self._owed_a_restart: set[WorkloadInfo] = set()
+        """The interruptible jobs that were preempted, and have not started since."""
         self._policies: dict[WorkloadInfo, PolicySettings | None] = {}
         """The Policy under which each pending or running workload was queued or started."""
         self._accrue_at = 0.0
         self.events.on_workload(self._reorder_similar, WorkloadEvent.FINISHED)
+        self.events.on_workload(self._owed_a_restart.discard, WorkloadEvent.REMOVED)
 
     def priority(self, spec: WorkloadRequest, queue: ClusterQueueInfo | None) -> int:
         return self._priorities.priority(spec, under_policy=bool(queue and queue.policy))
@@ -108,6 +111,7 @@ class PolicyOrder(BasePlugin, QueueSort):
     def committing(self, nomination: Nomination) -> None:
         """A preemptor comes here twice, and has gone ahead if it did so either time."""
         workload, teams = nomination.workload, self._teams
+        self._owed_a_restart.update(each for each in nomination.victims if each.spec.timing.interruptible)
         if not nomination.attempt.claimant:
             teams.ahead.discard(workload)
         team = teams.of[workload]
@@ -122,11 +126,13 @@ class PolicyOrder(BasePlugin, QueueSort):
         return self.due(workload) < math.inf or self._deadlines.candidates.is_out_of_turn(workload)
 
     def started(self, workload: WorkloadInfo, previous: PreviousRun | None) -> None:
-        """The restart of a job that takes turns is not charged, so that marking it costs its team nothing."""
+        """The restart after each preemption of an interruptible job is free, so marking it costs its team nothing."""
         self._policies[workload] = workload.allocation.queue.policy
         if team := self._teams.assign(workload):
-            resumes = workload.spec.timing.interruptible and workload.evictions and not previous
-            free = team.policy.restart_time if resumes else 0.0
+            free = 0.0
+            if workload in self._owed_a_restart and not previous:
+                self._owed_a_restart.remove(workload)
+                free = team.policy.restart_time
             self._teams.count_running(team, workload.size, workload in self._teams.ahead, free)
 
     def stopped(self, workload: WorkloadInfo) -> None:
